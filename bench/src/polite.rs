@@ -16,12 +16,15 @@ use crate::run::Run;
 const PACE: Duration = Duration::from_millis(20);
 const ANSWER_WITHIN: Duration = Duration::from_secs(5);
 const LINE_BYTES: u64 = 20_000;
+const LARGE_BODY_BYTES: u64 = 100_000;
 
 /// How the client hands over its events.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Way {
     NewConnection,
     KeptConnection,
+    /// A body that needs memory of the daemon's, on a new connection.
+    LargeBody,
     /// One long line on a new connection to the stream's socket, then a half-close for the answer.
     Line,
 }
@@ -90,7 +93,11 @@ impl Client<'_> {
 
     /// Returns whether the events were accepted.
     async fn send(&mut self) -> io::Result<bool> {
-        let count = if self.way == Way::Line { LINE_BYTES.div_ceil(self.run.setup.event_bytes) } else { 1 };
+        let count = match self.way {
+            Way::NewConnection | Way::KeptConnection => 1,
+            Way::LargeBody => LARGE_BODY_BYTES.div_ceil(self.run.setup.event_bytes),
+            Way::Line => LINE_BYTES.div_ceil(self.run.setup.event_bytes),
+        };
         let seqs = self.run.ledger().issue(self.stream, count);
         let accepted =
             if self.way == Way::Line { self.write_line(seqs.clone()).await? } else { self.post(seqs.clone()).await? };
@@ -103,7 +110,7 @@ impl Client<'_> {
     }
 
     async fn post(&mut self, seqs: Range<u64>) -> io::Result<bool> {
-        let shape = Shape { reconnect: self.way == Way::NewConnection, ..Shape::default() };
+        let shape = Shape { reconnect: self.way != Way::KeptConnection, ..Shape::default() };
         let mut requests = Requests::new(shape, &self.run.events, &self.run.streams);
         let mut socket = match self.kept.take() {
             Some(socket) => socket,

@@ -9,11 +9,12 @@ use tokio::sync::Notify;
 pub struct GiveWay(Notify);
 
 impl GiveWay {
-    /// Asks the holder that has listened longest, if there is one.
-    pub fn ask(&self) {
+    /// Asks the holder that has listened longest. False if none listens.
+    pub fn ask(&self) -> bool {
         self.0.notify_one();
         // Discard the notification if nobody took it, or it would evict the next holder for no reason.
-        pin!(self.0.notified()).enable();
+        let was_not_taken = pin!(self.0.notified()).enable();
+        !was_not_taken
     }
 
     pub async fn asked(&self) {

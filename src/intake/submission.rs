@@ -7,7 +7,8 @@ use std::time::Duration;
 
 use crate::config::Ack;
 use crate::event::{Batch, Fingerprint};
-use crate::queue::{self, Directory, Durability, Producer, StoreError, Undelivered, WaitMode};
+use crate::queue::{self, Durability, Producer, StoreError, Undelivered, WaitMode};
+use crate::runtime::until;
 
 /// How long `delivered` and a flush wait, unless the client says.
 pub const DELIVERY_TIMEOUT: Duration = Duration::from_secs(10);
@@ -37,6 +38,12 @@ pub enum Failure {
 }
 
 impl Failure {
+    pub fn spool_full(stream: &Producer) -> Self {
+        let cause = stream.monitor().ongoing_error();
+        let cause = cause.unwrap_or_else(|| "events arrive faster than Firehose accepts them".into());
+        Self::SpoolFull { stream: stream.name().into(), cause }
+    }
+
     /// A stable name, for programs.
     pub fn code(&self) -> &'static str {
         match self {
@@ -111,7 +118,7 @@ impl<'a> Submission<'a> {
             Ok(receipt) => receipt,
             Err(batch) => {
                 let append = until(give_up, self.stream.append(batch, durability));
-                Box::pin(append).await.ok_or_else(|| self.spool_full())?
+                Box::pin(append).await.ok_or_else(|| Failure::spool_full(self.stream))?
             }
         };
         let stored = receipt.stored().await.map_err(|error| match error {
@@ -159,22 +166,16 @@ impl<'a> Submission<'a> {
             Err(reason) => Err(explain(self.stream, failed_syncs, reason).await),
         }
     }
-
-    fn spool_full(&self) -> Failure {
-        let cause = self.stream.monitor().ongoing_error();
-        let cause = cause.unwrap_or_else(|| "events arrive faster than Firehose accepts them".into());
-        Failure::SpoolFull { stream: self.stream.name().into(), cause }
-    }
 }
 
 /// Delivers all that any stream has accepted so far. Returns every failure, and the client must be told of each.
 pub async fn flush(
-    streams: &dyn Directory,
+    streams: &[Producer],
     timeout: Duration,
     wait_mode: WaitMode,
     give_up: impl Future<Output = ()>,
 ) -> Vec<Failure> {
-    let producers: Vec<_> = streams.producers().into_iter().map(|stream| (stream.failed_syncs(), stream)).collect();
+    let producers: Vec<_> = streams.iter().map(|stream| (stream.failed_syncs(), stream)).collect();
     let monitors: Vec<_> = producers.iter().map(|(_, producer)| producer.monitor()).collect();
     let wait = |timeout| queue::flush(&monitors, timeout, wait_mode);
     let mut failures = Vec::new();
@@ -213,13 +214,4 @@ async fn explain(producer: &Producer, failed_syncs_before: u64, reason: Undelive
 async fn sync(stream: &Producer, failed_syncs_before: u64) -> Result<(), Failure> {
     let synced = stream.sync(failed_syncs_before).await;
     synced.map_err(|error| Failure::NotSynced { stream: stream.name().into(), cause: error.to_string() })
-}
-
-/// The result of `work`, unless `give_up` comes first.
-async fn until<T>(give_up: impl Future<Output = ()>, work: impl Future<Output = T>) -> Option<T> {
-    tokio::select! {
-        biased;
-        result = work => Some(result),
-        () = give_up => None,
-    }
 }

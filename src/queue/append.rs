@@ -51,6 +51,8 @@ pub(super) struct Appends {
     pub next_group: Group,
     /// Room promised to the batches that are queued or being written.
     pub reserved_bytes: u64,
+    /// The size of the latest batch that found no room.
+    pub last_lacked_bytes: u64,
     pub closed: bool,
 }
 
@@ -133,7 +135,9 @@ impl Shared {
         let appends = &mut *self.appends.lock();
         // A retry will not be stored, so it needs no room.
         let is_known = || earlier_outcome(&batch, unix_ms(), &self.keys).is_some();
-        if !self.has_room(appends, spool::stored_bytes(&batch)) && !is_known() {
+        let bytes = spool::stored_bytes(&batch);
+        if !self.has_room(appends, bytes) && !is_known() {
+            appends.last_lacked_bytes = bytes;
             return Err(batch);
         }
         Ok(self.join_group(appends, Some(batch), durability))

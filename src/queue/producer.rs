@@ -79,6 +79,16 @@ impl Producer {
         self.shared.has_room(&self.shared.appends.lock(), bytes)
     }
 
+    /// The size of the latest batch that found no room. It is a guess at the size of those that are not known yet.
+    pub fn last_lacked_bytes(&self) -> u64 {
+        self.shared.appends.lock().last_lacked_bytes
+    }
+
+    /// Whether a wait for delivery is likely to be long.
+    pub fn is_full_or_failing(&self) -> bool {
+        !self.has_room(self.last_lacked_bytes()) || self.shared.progress.borrow().delivery.ongoing_error().is_some()
+    }
+
     /// Waits until [`Self::has_room`].
     pub async fn wait_for_room(&self, bytes: u64) {
         loop {

@@ -40,9 +40,10 @@ pub async fn measure(run: &Arc<Run>, isolation: &Isolation) -> Result<Value> {
 
     // The polite client has this thread to itself: the crowd and the stand-in each have their own.
     let time = Duration::from_secs_f64(isolation.seconds);
-    let (new, kept, line, crowd) = tokio::join!(
+    let (new, kept, large, line, crowd) = tokio::join!(
         polite::ask(run, HEALTHY, Way::NewConnection, time),
         polite::ask(run, HEALTHY, Way::KeptConnection, time),
+        polite::ask(run, HEALTHY, Way::LargeBody, time),
         polite::ask(run, HEALTHY, Way::Line, time),
         async {
             sleep(HEAD_START).await;
@@ -56,7 +57,7 @@ pub async fn measure(run: &Arc<Run>, isolation: &Isolation) -> Result<Value> {
 
     let mut all = Answers::default();
     let mut by_way = json!({});
-    for (name, answers) in [("new", new), ("kept", kept), ("line", line)] {
+    for (name, answers) in [("new", new), ("kept", kept), ("large", large), ("line", line)] {
         by_way[name] = figures(&answers);
         all.waits_us.extend(answers.waits_us);
         all.lags_us.extend(answers.lags_us);

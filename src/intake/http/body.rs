@@ -34,11 +34,12 @@ pub struct Body {
     /// How much has come of chunk extensions and trailers.
     ignored_bytes: usize,
     expects_continue: bool,
+    max_pause: Duration,
 }
 
 impl Body {
     pub fn new(wire: Wire, framing: Framing, expects_continue: bool) -> Self {
-        Self { wire, framing, ignored_bytes: 0, expects_continue }
+        Self { wire, framing, ignored_bytes: 0, expects_continue, max_pause: MAX_PAUSE }
     }
 
     /// What follows something that is no request. It ends when the client closes.
@@ -48,6 +49,24 @@ impl Body {
 
     pub fn has_ended(&self) -> bool {
         self.framing == Framing::ENDED
+    }
+
+    /// None for a chunked body.
+    pub fn declared_bytes(&self) -> Option<u64> {
+        match self.framing {
+            Framing::Length(bytes) => Some(bytes),
+            _ => None,
+        }
+    }
+
+    /// Whether all of it came with its head.
+    pub fn has_arrived(&self) -> bool {
+        self.declared_bytes().is_some_and(|bytes| bytes <= self.wire.unread().len() as u64)
+    }
+
+    /// The client then counts as stalled whenever it is waited for.
+    pub fn allow_no_pause(&mut self) {
+        self.max_pause = Duration::ZERO;
     }
 
     pub fn wire(&mut self) -> &mut Wire {
@@ -64,13 +83,12 @@ impl Body {
         lease: &mut BodyLease<'_>,
         crowded_out: &CancellationToken,
     ) -> Result<Buffer, Refusal> {
-        let declared = match self.framing {
-            Framing::Length(bytes) if bytes > limit as u64 => return Err(too_large(limit)),
-            Framing::Length(bytes) => Some(bytes as usize),
-            _ => None,
-        };
+        if self.declared_bytes().is_some_and(|bytes| bytes > limit as u64) {
+            return Err(too_large(limit));
+        }
+        let declared = self.declared_bytes().map(|bytes| bytes as usize);
         if let Some(bytes) = declared
-            && bytes <= self.wire.unread().len()
+            && self.has_arrived()
         {
             self.framing = Framing::ENDED;
             return Ok(Buffer::Shared(self.wire.take(bytes)));
@@ -88,7 +106,7 @@ impl Body {
     ) -> Result<Buffer, Refusal> {
         let mut buffer = Buffer::new();
         let mut reserved = 0;
-        let mut pace = Pace::new();
+        let mut pace = Pace::new(self.max_pause);
         let mut next_turn_at = READ_BYTES;
         loop {
             let len = buffer.len();
@@ -115,15 +133,10 @@ impl Body {
                 // In few sizes, so that the allocator can use again what other requests gave up.
                 let next_size = if has_barely_begun { FREE_BODY_BYTES } else { FIRST_LEASE_BYTES.max(2 * len) };
                 reserved = next_size.min(whole);
-                // A request that waits for memory gives its slot to a new client, whose request may need none.
-                tokio::select! {
-                    biased;
-                    covered = lease.cover(reserved, whole) => covered?,
-                    () = crowded_out.cancelled() => return Err(NoMemory.into()),
-                }
+                lease.cover(reserved, whole).await?;
                 lease.reserve(&mut buffer, reserved, whole)?;
                 // Waiting for memory was not the client's doing.
-                pace = Pace::new();
+                pace = Pace::new(self.max_pause);
             }
         }
     }
@@ -173,17 +186,18 @@ fn broken_off(cause: io::Error) -> Refusal {
 /// Tells when a client has stalled. Each byte earns it time, but it can save up no more than one pause.
 struct Pace {
     stalls_at: Instant,
+    max_pause: Duration,
 }
 
 impl Pace {
-    fn new() -> Self {
-        Self { stalls_at: Instant::now() + MAX_PAUSE }
+    fn new(max_pause: Duration) -> Self {
+        Self { stalls_at: Instant::now() + max_pause, max_pause }
     }
 
     fn note_read(&mut self, bytes: usize) {
         let now = Instant::now();
         let earned = Duration::from_secs_f64(bytes as f64 / MIN_BYTES_PER_SECOND);
-        self.stalls_at = (self.stalls_at + earned).min(now + MAX_PAUSE);
+        self.stalls_at = (self.stalls_at + earned).min(now + self.max_pause);
     }
 
     /// Returns once the client has stalled and another needs what it holds.

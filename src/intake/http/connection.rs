@@ -3,16 +3,15 @@
 //! Hyper's server is not used here, because it keeps 16 KiB or more of buffers for each connection, even one that only
 //! waits. A thousand clients would take more than all of `listen.max_memory`.
 
-use std::future::pending;
 use std::pin::{Pin, pin};
 use std::time::Duration;
 
 use bytes::Bytes;
 use hyper::StatusCode;
 use tokio::time::{Instant, Sleep, sleep, timeout};
-use tokio_util::sync::CancellationToken;
 
 use super::body::Body;
+use super::closing::Closing;
 use super::exchange;
 use super::head::Head;
 use super::refusal::Refusal;
@@ -21,8 +20,11 @@ use super::wire::Wire;
 use crate::intake::context::{Context, Endpoint};
 use crate::intake::listen::{Slot, TIME_TO_SPEAK};
 use crate::intake::socket::Socket;
+use crate::runtime::until;
 
 const HEAD_TIMEOUT: Duration = Duration::from_secs(10);
+/// Clients write a head all at once, so one that pauses this long is the first to give way.
+const MAX_PAUSE_IN_HEAD: Duration = Duration::from_millis(50);
 /// Longer than the usual clients keep a connection (Java 17: 20 minutes), so that they close first.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(3600);
 /// A client that takes no answer for this long gets no more of them.
@@ -33,11 +35,10 @@ const CLOSE_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// `first_bytes` were read from the socket already.
 pub async fn serve(context: &Context, endpoint: &Endpoint, socket: impl Socket, first_bytes: Bytes, slot: &Slot) {
-    let connection =
-        Connection { context, endpoint, closing: CancellationToken::new(), crowded_out: CancellationToken::new() };
+    let connection = Connection { context, endpoint, closing: Closing::new(slot) };
     tokio::select! {
         biased;
-        () = connection.watch(slot) => {}
+        () = connection.closing.watch(&endpoint.stop) => {}
         () = connection.serve_requests(Wire::new(socket, first_bytes)) => {}
     }
 }
@@ -46,11 +47,7 @@ pub async fn serve(context: &Context, endpoint: &Endpoint, socket: impl Socket, 
 pub async fn refuse_connection(context: &Context, socket: impl Socket, slot: &Slot, refusal: Refusal) {
     // Only briefly: a client that reads no answers learns of the refusal when its writes fail.
     let refuse = timeout(TIME_TO_SPEAK, refuse(context, Wire::new(socket, Bytes::new()), refusal));
-    tokio::select! {
-        biased;
-        _ = refuse => {}
-        () = slot.asked_to_give_way() => {}
-    }
+    until(slot.asked_while_held_up(), refuse).await;
 }
 
 /// Answers something that is no request.
@@ -81,22 +78,10 @@ async fn wait_for_close(mut wire: Wire) {
 struct Connection<'a> {
     context: &'a Context,
     endpoint: &'a Endpoint,
-    /// Cancelled when the current request is to be the last.
-    closing: CancellationToken,
-    /// Cancelled too if that is because another client waits for the slot.
-    crowded_out: CancellationToken,
+    closing: Closing<'a>,
 }
 
 impl Connection<'_> {
-    /// Never returns.
-    async fn watch(&self, slot: &Slot) {
-        if self.endpoint.stop.run_until_cancelled(slot.asked_to_give_way()).await.is_some() {
-            self.crowded_out.cancel();
-        }
-        self.closing.cancel();
-        pending().await
-    }
-
     async fn serve_requests(&self, mut wire: Wire) {
         // One timer for the connection's life, as moving it costs less than making one.
         let mut idle = pin!(sleep(IDLE_TIMEOUT));
@@ -119,7 +104,7 @@ impl Connection<'_> {
                 biased;
                 read = wire.read_more() => read.is_ok(),
                 () = &mut idle => false,
-                () = self.closing.cancelled() => false,
+                () = self.closing.begun() => false,
             };
             if !has_read {
                 return false;
@@ -136,10 +121,10 @@ impl Connection<'_> {
                 let head = head?;
                 reply = Reply::to(&head);
                 body = Body::new(wire, head.framing, head.expects_continue);
-                answer = exchange::answer(self.context, self.endpoint, &self.crowded_out, head.parts, &mut body);
+                answer = exchange::answer(self.context, self.endpoint, &self.closing, head.parts, &mut body);
             }
             Err(refusal) => {
-                self.wait_for_client(DISCARD_TIMEOUT, refuse(self.context, wire, refusal)).await;
+                self.end_refused(refuse(self.context, wire, refusal)).await;
                 return None;
             }
         }
@@ -147,12 +132,12 @@ impl Connection<'_> {
         let has_timed_out = response.status() == StatusCode::REQUEST_TIMEOUT;
         // What follows such a head is its body, and no request.
         let lacks_length = response.status() == StatusCode::LENGTH_REQUIRED;
-        if !body.has_ended() || lacks_length || self.closing.is_cancelled() {
+        if !body.has_ended() || lacks_length || self.closing.has_begun() {
             reply.keeps_alive = false;
         }
         let bytes = reply.encode(response);
         if self.wait_for_client(ANSWER_TIMEOUT, body.wire().write(&bytes)).await.is_none() {
-            if self.closing.is_cancelled() {
+            if self.closing.has_begun() {
                 return None;
             }
             self.stop_answering(body.wire()).await;
@@ -161,10 +146,20 @@ impl Connection<'_> {
         if reply.keeps_alive {
             return Some(body.into_wire());
         }
-        if !has_timed_out {
+        if has_timed_out {
+            return None;
+        }
+        if body.has_ended() {
             self.wait_for_client(DISCARD_TIMEOUT, Box::pin(finish(body, lacks_length))).await;
+        } else {
+            self.end_refused(finish(body, lacks_length)).await;
         }
         None
+    }
+
+    /// Cutting this short may cost the client its answer, but it takes a broken connection for a failure too.
+    async fn end_refused(&self, end: impl Future<Output = ()>) {
+        Box::pin(self.wait_for_client(DISCARD_TIMEOUT, until(self.closing.crowded_out_first(), end))).await;
     }
 
     /// For a client that never reads. Waiting for it would block its writes for good.
@@ -183,22 +178,31 @@ impl Connection<'_> {
                     wire.take(len);
                     return Ok(Some(head));
                 }
-                if wire.read_more().await.is_err() {
+                if !Box::pin(self.read_more_of_head(wire)).await {
                     return Ok(None);
                 }
             }
         };
         match self.wait_for_client(HEAD_TIMEOUT, read).await {
             Some(result) => result,
-            None if self.closing.is_cancelled() => Ok(None),
+            None if self.closing.has_begun() => Ok(None),
             None => Err(Refusal::timeout("the request's headers", HEAD_TIMEOUT)),
         }
+    }
+
+    /// False if the connection ends first.
+    async fn read_more_of_head(&self, wire: &mut Wire) -> bool {
+        let crowded_out = async {
+            sleep(MAX_PAUSE_IN_HEAD).await;
+            self.closing.crowded_out_first().await;
+        };
+        matches!(until(crowded_out, wire.read_more()).await, Some(Ok(())))
     }
 
     /// None after `limit`, or sooner if the connection must close. Work that need not wait sets no timer.
     async fn wait_for_client<T>(&self, limit: Duration, work: impl Future<Output = T>) -> Option<T> {
         let must_close = async {
-            self.closing.cancelled().await;
+            self.closing.begun().await;
             sleep(CLOSE_TIMEOUT).await;
         };
         tokio::select! {

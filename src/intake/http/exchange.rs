@@ -1,13 +1,14 @@
 //! One request, from its head to its answer, and the steps that both HTTP APIs take.
 
+use std::slice;
 use std::time::{Duration, Instant};
 
 use hyper::http::request::Parts;
 use hyper::{HeaderMap, StatusCode};
 use tokio::time::sleep;
-use tokio_util::sync::CancellationToken;
 
 use super::body::Body;
+use super::closing::Closing;
 use super::encoding::Encoding;
 use super::refusal::Refusal;
 use super::{guard, routes};
@@ -18,10 +19,11 @@ use crate::http::Response;
 use crate::intake::compatible;
 use crate::intake::context::{Context, Endpoint};
 use crate::intake::memory::{BodyLease, Buffer};
-use crate::intake::submission::{Position, Submission};
+use crate::intake::submission::{Failure, Position, Submission};
 use crate::queue::Producer;
+use crate::runtime::until;
 
-/// How long a request may wait for a spool or for Firehose while another client waits for its connection's slot.
+/// How long a request may wait for a sound stream's delivery while another client waits for its connection's slot.
 const WAIT_WHEN_CROWDED: Duration = Duration::from_secs(1);
 /// Adding fields to more than this is a long job.
 const QUICK_FIELDS_BYTES: usize = 1 << 20;
@@ -30,8 +32,7 @@ const QUICK_FIELDS_BYTES: usize = 1 << 20;
 pub struct Exchange<'a> {
     context: &'a Context,
     endpoint: &'a Endpoint,
-    /// Cancelled when the connection must give way to another.
-    crowded_out: &'a CancellationToken,
+    closing: &'a Closing<'a>,
     body: &'a mut Body,
     lease: BodyLease<'a>,
     /// Set as soon as it is known, so that a refusal is counted for it.
@@ -41,13 +42,14 @@ pub struct Exchange<'a> {
 pub async fn answer(
     context: &Context,
     endpoint: &Endpoint,
-    crowded_out: &CancellationToken,
+    closing: &Closing<'_>,
     head: Parts,
     body: &mut Body,
 ) -> Response {
     let started = Instant::now();
-    let lease = context.memory.body_lease();
-    let mut exchange = Exchange { context, endpoint, crowded_out, body, lease, stream: None };
+    // A request that waits for memory gives its slot to a new client, whose request may need none.
+    let lease = context.memory.body_lease().giving_up_at(closing.crowded_out());
+    let mut exchange = Exchange { context, endpoint, closing, body, lease, stream: None };
     let is_compatible = head.headers.contains_key(TARGET_HEADER);
     let result = if is_compatible {
         Box::pin(compatible::answer(&mut exchange, head)).await
@@ -108,13 +110,40 @@ impl<'a> Exchange<'a> {
     /// The whole body, inflated. The head should be dropped first, as its memory is not leased.
     pub async fn read_body(&mut self, encoding: Encoding) -> Result<Buffer, Refusal> {
         let limit = self.context.max_request_bytes(self.stream.as_ref());
-        let sent = self.body.read(limit, &mut self.lease, self.crowded_out).await?;
+        let sent = match self.lacking_room(encoding, limit) {
+            Some((stream, bytes)) => Box::pin(self.read_for_full_stream(&stream, bytes, limit)).await?,
+            None => self.body.read(limit, &mut self.lease, self.closing.crowded_out()).await?,
+        };
         match encoding {
             Encoding::Compressed(compression) if sent.len() > 0 => {
                 Box::pin(compression.inflate(sent, limit, &mut self.lease, &self.context.worker)).await
             }
             _ => Ok(sent),
         }
+    }
+
+    /// If the stream is full and the body is going to take memory: the stream, and the room to wait for.
+    fn lacking_room(&self, encoding: Encoding, limit: usize) -> Option<(Producer, u64)> {
+        let stream = self.stream.as_ref()?;
+        let bytes = match (encoding, self.body.declared_bytes()) {
+            (_, Some(bytes)) if bytes > limit as u64 => return None,
+            (Encoding::Identity, _) if self.body.has_arrived() => return None,
+            (Encoding::Identity, Some(bytes)) => bytes,
+            _ => stream.last_lacked_bytes(),
+        };
+        (!stream.has_room(bytes)).then(|| (stream.clone(), bytes))
+    }
+
+    /// The body may be a retry, or invalid, or fit after all. So it is read, unless others need the memory.
+    async fn read_for_full_stream(&mut self, stream: &Producer, bytes: u64, limit: usize) -> Result<Buffer, Refusal> {
+        let spool_full = || Refusal::of_failure(&Failure::spool_full(stream), 1);
+        if self.context.memory.is_busy() {
+            until(self.waited_enough_for_room(), stream.wait_for_room(bytes)).await.ok_or_else(spool_full)?;
+            return self.body.read(limit, &mut self.lease, self.closing.crowded_out()).await;
+        }
+        self.body.allow_no_pause();
+        let read = self.body.read(limit, &mut self.lease, self.closing.crowded_out());
+        until(self.closing.crowded_out_first(), read).await.ok_or_else(spool_full)?
     }
 
     /// Stores the batch, and returns when `ack` is met. It was made from `body_bytes`, which it may still hold.
@@ -146,8 +175,8 @@ impl<'a> Exchange<'a> {
         let stored = submission.store(batch, Position::Last, give_up).await;
         self.lease.settle(0);
         stored.map_err(|failure| Refusal::of_failure(&failure, count))?;
-        let acknowledged = submission.acknowledge(timeout, async { Box::pin(self.waited_enough()).await }).await;
-        acknowledged.map_err(|failure| Refusal::of_failure(&failure, count))
+        let give_up = async { Box::pin(self.waited_enough_for_delivery(slice::from_ref(stream))).await };
+        submission.acknowledge(timeout, give_up).await.map_err(|failure| Refusal::of_failure(&failure, count))
     }
 
     /// A request that waits for a full spool keeps nothing from other streams' requests.
@@ -155,16 +184,19 @@ impl<'a> Exchange<'a> {
         tokio::select! {
             () = sleep(self.context.full_wait) => {}
             () = self.lease.asked_to_give_way() => {}
-            () = self.waited_enough() => {}
+            () = self.closing.crowded_out_first() => {}
+            () = self.context.deadline.half_gone() => {}
         }
     }
 
     /// Ends a long wait before the client's time is up, or for the sake of a new client. One that has gone cannot be
     /// told from one that has half-closed, so this is also how abandoned waits free their slots.
-    pub async fn waited_enough(&self) {
+    pub async fn waited_enough_for_delivery(&self, streams: &[Producer]) {
         let crowded_out = async {
-            sleep(WAIT_WHEN_CROWDED).await;
-            self.crowded_out.cancelled().await;
+            if !streams.iter().any(Producer::is_full_or_failing) {
+                sleep(WAIT_WHEN_CROWDED).await;
+            }
+            self.closing.crowded_out_first().await;
         };
         tokio::select! {
             () = crowded_out => {}

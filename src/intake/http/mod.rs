@@ -2,6 +2,7 @@
 //! unless it is for the Firehose-compatible API.
 
 mod body;
+mod closing;
 mod connection;
 mod encoding;
 mod events;

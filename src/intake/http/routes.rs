@@ -87,7 +87,9 @@ fn is_form(headers: &HeaderMap) -> bool {
 async fn flush(exchange: &Exchange<'_>, head: Parts, timeout: Duration) -> Result<Response, Refusal> {
     drop(head);
     let context = exchange.context();
-    let failures = submission::flush(&*context.streams, timeout, context.wait_mode, exchange.waited_enough()).await;
+    let streams = context.streams.producers();
+    let give_up = exchange.waited_enough_for_delivery(&streams);
+    let failures = submission::flush(&streams, timeout, context.wait_mode, give_up).await;
     // A loss or a failed sync decides the status: waiting longer would not cure it.
     let worst = failures.iter().find(|failure| !matches!(failure, Failure::NotDelivered { .. }));
     let Some(worst) = worst.or(failures.first()) else {

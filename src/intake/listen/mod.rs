@@ -12,13 +12,12 @@ use std::sync::Arc;
 
 use anyhow::Context as _;
 use tokio::net::{TcpListener, TcpStream, UnixListener};
-use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use tracing::{info, warn};
 
 use self::opening::Opening;
-use self::slots::Slots;
+use self::slots::{ListenerSlots, Slots};
 pub use self::slots::{Slot, TIME_TO_SPEAK};
 pub use self::socket_file::{Permissions, SocketFile};
 use super::context::{Context, Endpoint};
@@ -155,8 +154,7 @@ impl Server {
             context: self.context.clone(),
             endpoint,
             protocols,
-            slots: self.slots.clone(),
-            reserved_slots: self.slots.reserve_for_listener(),
+            slots: self.slots.for_listener(),
             tasks: self.tasks.clone(),
         })
     }
@@ -175,32 +173,34 @@ struct Acceptor {
     context: Arc<Context>,
     endpoint: Arc<Endpoint>,
     protocols: Protocols,
-    slots: Arc<Slots>,
-    reserved_slots: Arc<Semaphore>,
+    slots: Arc<ListenerSlots>,
     tasks: TaskTracker,
 }
 
 impl Acceptor {
     /// Waits for a slot.
     async fn admit(self: &Arc<Self>, socket: impl Socket) {
-        let slot = self.slots.take(&self.reserved_slots).await;
+        let slot = self.slots.take().await;
         self.tasks.spawn(self.clone().serve(socket, slot));
     }
 
-    /// The protocols are boxed, so that a connection that says nothing takes little memory.
-    async fn serve(self: Arc<Self>, mut socket: impl Socket, mut slot: Slot) {
+    /// The steps are boxed, so that a connection has the memory of only the one that it is in.
+    async fn serve(self: Arc<Self>, socket: impl Socket, mut slot: Slot) {
         let (context, endpoint) = (&*self.context, &*self.endpoint);
-        let (opening, first_bytes) = opening::read(&mut socket, &slot, &endpoint.stop).await;
+        let (opening, first_bytes) = Box::pin(opening::read(&socket, &mut slot, &endpoint.stop)).await;
         let is_json = opening::starts_like_json(&first_bytes);
         let takes_lines = self.protocols == Protocols::HttpAndLines || (is_json && endpoint.route().token.is_none());
         let cause = match opening {
             _ if self.protocols == Protocols::Forward => {
-                slot.move_to_lines();
+                slot.move_to_lines().await;
                 return Box::pin(forward::serve(context, endpoint, socket, first_bytes)).await;
             }
-            Opening::Http => return Box::pin(http::serve(context, endpoint, socket, first_bytes, &slot)).await,
+            Opening::Http => {
+                slot.end_silence().await;
+                return Box::pin(http::serve(context, endpoint, socket, first_bytes, &slot)).await;
+            }
             Opening::Lines if takes_lines => {
-                slot.move_to_lines();
+                slot.move_to_lines().await;
                 return Box::pin(lines::serve(context, endpoint, socket, first_bytes)).await;
             }
             // A probe, or a pool's spare connection.

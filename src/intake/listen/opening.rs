@@ -1,10 +1,11 @@
 //! Tells a connection's protocol from its first bytes.
 
+use std::io::{self, ErrorKind};
+
 use bytes::Bytes;
-use tokio::io::AsyncReadExt;
 use tokio_util::sync::CancellationToken;
 
-use super::slots::{Slot, TIME_TO_SPEAK};
+use super::slots::Slot;
 use crate::intake::socket::Socket;
 
 const READ_BYTES: usize = 512;
@@ -32,23 +33,16 @@ pub fn starts_like_json(first: &[u8]) -> bool {
 }
 
 /// Reads until the protocol is known. Returns what was read, too.
-pub async fn read(socket: &mut impl Socket, slot: &Slot, stop: &CancellationToken) -> (Opening, Bytes) {
-    let must_end = async {
-        let crowded_out = async {
-            tokio::time::sleep(TIME_TO_SPEAK).await;
-            slot.asked_to_give_way().await;
-        };
-        stop.run_until_cancelled(crowded_out).await;
-    };
+pub async fn read(socket: &impl Socket, slot: &mut Slot, stop: &CancellationToken) -> (Opening, Bytes) {
+    let must_end = stop.run_until_cancelled(slot.wait_in_silence());
     tokio::pin!(must_end);
     let mut is_ending = false;
     let mut first = Vec::new();
     loop {
-        first.reserve(READ_BYTES);
         let read = tokio::select! {
             biased;
-            read = socket.read_buf(&mut first) => read,
-            () = &mut must_end, if !is_ending => {
+            read = read_more(socket, &mut first) => read,
+            _ = &mut must_end, if !is_ending => {
                 // Closing could lose lines that arrive just now. This way they are read, or their write fails.
                 socket.stop_the_writer();
                 is_ending = true;
@@ -60,6 +54,18 @@ pub async fn read(socket: &mut impl Socket, slot: &Slot, stop: &CancellationToke
         }
         if !matches!(read, Ok(1..)) || first.len() >= MAX_UNDECIDED_BYTES {
             return (Opening::Lines, first.into());
+        }
+    }
+}
+
+/// Takes no memory while it waits.
+async fn read_more(socket: &impl Socket, first: &mut Vec<u8>) -> io::Result<usize> {
+    loop {
+        socket.readable().await?;
+        first.reserve(READ_BYTES);
+        match socket.try_read(first) {
+            Err(error) if error.kind() == ErrorKind::WouldBlock => {}
+            read => return read,
         }
     }
 }

@@ -14,10 +14,14 @@ mod pool;
 
 use std::time::Duration;
 
+use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
+
 pub use self::buffer::Buffer;
 use self::lines::LinePool;
 pub use self::lines::{EVICT_LINE_AFTER, FREE_LINE_BYTES, LineLease, READ_BYTES};
 use self::pool::{Lease, Pool};
+use crate::runtime::until;
 
 /// This much of a body counts as part of its connection, so a client that trickles takes nobody's turn.
 pub const FREE_BODY_BYTES: usize = 2 << 10;
@@ -50,8 +54,13 @@ impl Memory {
         }
     }
 
+    /// Whether bodies hold so much that one more could keep another waiting.
+    pub fn is_busy(&self) -> bool {
+        self.large_bodies.is_busy() || self.small_bodies.is_busy()
+    }
+
     pub fn body_lease(&self) -> BodyLease<'_> {
-        BodyLease { small: self.small_bodies.lease(), large: self.large_bodies.lease() }
+        BodyLease { small: self.small_bodies.lease(), large: self.large_bodies.lease(), give_up: None }
     }
 
     pub fn line_lease(&self) -> LineLease<'_> {
@@ -63,9 +72,15 @@ impl Memory {
 pub struct BodyLease<'a> {
     small: Lease<'a>,
     large: Lease<'a>,
+    give_up: Option<&'a CancellationToken>,
 }
 
-impl BodyLease<'_> {
+impl<'a> BodyLease<'a> {
+    /// Ends each wait for memory when this is cancelled.
+    pub fn giving_up_at(self, give_up: &'a CancellationToken) -> Self {
+        Self { give_up: Some(give_up), ..self }
+    }
+
     pub fn covers(&self, bytes: usize) -> bool {
         bytes <= FREE_BODY_BYTES.max(self.small.bytes()).max(self.large.bytes())
     }
@@ -78,8 +93,8 @@ impl BodyLease<'_> {
         let is_small = whole <= SMALL_BODY_BYTES && self.large.bytes() == 0;
         let lease = if is_small { &mut self.small } else { &mut self.large };
         if !lease.try_grow(bytes, whole) {
-            let wait = tokio::time::timeout(MAX_MEMORY_WAIT, self.queue_for(whole, is_small));
-            Box::pin(wait).await.map_err(|_| NoMemory)??;
+            let wait = until(waited_enough(self.give_up), self.queue_for(whole, is_small));
+            Box::pin(wait).await.ok_or(NoMemory)??;
         }
         if !is_small {
             self.small.resize(0);
@@ -132,5 +147,12 @@ impl BodyLease<'_> {
             return Ok(());
         }
         buffer.move_to_mapping(whole).map_err(|_| NoMemory)
+    }
+}
+
+async fn waited_enough(give_up: Option<&CancellationToken>) {
+    match give_up {
+        Some(give_up) => drop(timeout(MAX_MEMORY_WAIT, give_up.cancelled()).await),
+        None => sleep(MAX_MEMORY_WAIT).await,
     }
 }

@@ -14,6 +14,8 @@ use crate::intake::give_way::GiveWay;
 const ASK_AGAIN_AFTER: Duration = Duration::from_millis(20);
 /// A wait for a spool that lasts this long may last for a whole outage.
 const STALLED_AFTER: Duration = Duration::from_secs(1);
+/// A few small bodies hold less.
+const BUSY_BYTES: usize = 256 << 10;
 
 /// A number of bytes that leases share.
 pub struct Pool {
@@ -43,6 +45,11 @@ impl Pool {
 
     pub fn lease(&self) -> Lease<'_> {
         Lease { pool: self, bytes: 0 }
+    }
+
+    pub fn is_busy(&self) -> bool {
+        let usage = self.usage.lock();
+        usage.bytes > BUSY_BYTES || usage.queued_leases > 0
     }
 
     fn quiet_limit(&self) -> usize {

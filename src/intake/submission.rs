@@ -175,13 +175,13 @@ pub async fn flush(
     wait_mode: WaitMode,
     give_up: impl Future<Output = ()>,
 ) -> Vec<Failure> {
-    let producers: Vec<_> = streams.iter().map(|stream| (stream.failed_syncs(), stream)).collect();
-    let monitors: Vec<_> = producers.iter().map(|(_, producer)| producer.monitor()).collect();
-    let wait = |timeout| queue::flush(&monitors, timeout, wait_mode);
+    let failed_syncs: Vec<_> = streams.iter().map(Producer::failed_syncs).collect();
+    let monitors: Vec<_> = streams.iter().map(Producer::monitor).collect();
+    let wait = |timeout| Box::pin(queue::flush(&monitors, timeout, wait_mode));
     let mut failures = Vec::new();
     for (monitor, reason) in wait_for_delivery(wait, timeout, give_up).await {
-        if let Some((failed_syncs, producer)) = producers.iter().find(|(_, it)| it.name() == monitor.name()) {
-            failures.push(explain(producer, *failed_syncs, reason).await);
+        if let Some(index) = streams.iter().position(|stream| stream.name() == monitor.name()) {
+            failures.push(explain(&streams[index], failed_syncs[index], reason).await);
         }
     }
     failures

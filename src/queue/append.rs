@@ -53,6 +53,8 @@ pub(super) struct Appends {
     pub reserved_bytes: u64,
     /// The size of the latest batch that found no room.
     pub last_lacked_bytes: u64,
+    /// Some of what has been answered is only written.
+    pub has_unsynced: bool,
     pub closed: bool,
 }
 
@@ -141,6 +143,12 @@ impl Shared {
             return Err(batch);
         }
         Ok(self.join_group(appends, Some(batch), durability))
+    }
+
+    /// Whether a sync would find nothing to do.
+    pub fn is_synced(&self) -> bool {
+        let appends = self.appends.lock();
+        !appends.has_unsynced && appends.reserved_bytes == 0
     }
 
     pub fn queue_sync(&self) -> Receipt {

@@ -132,7 +132,11 @@ impl Committer {
     }
 
     fn answer(&mut self, result: Result<(), AppendError>) {
-        self.shared.appends.lock().reserved_bytes -= self.group.bytes;
+        {
+            let appends = &mut *self.shared.appends.lock();
+            appends.reserved_bytes -= self.group.bytes;
+            appends.has_unsynced = self.writer.has_unsynced();
+        }
         self.shared.room_freed.notify_waiters();
         self.wake_consumer_if_due();
         let result = result.map_err(|error| self.report_failure(&error));

@@ -119,7 +119,9 @@ impl Producer {
 
     /// Makes all that was appended durable, or fails if a sync has failed since [`Self::failed_syncs`] was read.
     pub async fn sync(&self, failed_syncs_before: u64) -> Result<(), StoreError> {
-        self.shared.queue_sync().stored().await?;
+        if !self.shared.is_synced() {
+            self.shared.queue_sync().stored().await?;
+        }
         if self.failed_syncs() > failed_syncs_before {
             return Err(StoreError::Failed("a sync failed".into()));
         }

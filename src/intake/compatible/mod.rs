@@ -2,52 +2,63 @@
 
 mod replies;
 
-use hyper::http::request::Parts;
-use hyper::{HeaderMap, Method, StatusCode};
+use hyper::StatusCode;
 
 pub use self::replies::exception;
 use super::context::Context;
-use super::http::{Credential, Encoding, Exchange, Refusal, key, quoted};
+use super::http::{Answer, Credential, Encoding, Exchange, Head, Headers, Refusal, find_stream, key, quoted};
 use super::submission::DELIVERY_TIMEOUT;
 use crate::config::{self, Compression, StreamSettings};
-use crate::event::Batch;
+use crate::event::{Batch, KeyId, KeyRule};
 use crate::firehose::wire::{self, BadCall, Call, Operation, TARGET_HEADER};
 use crate::firehose::{INSTANCE_HEADER, gzip};
-use crate::http::Response;
 use crate::queue::Producer;
 
 /// Decoding a larger body is a long job. No smaller one has a record that must be compressed to know whether it fits.
 const QUICK_BYTES: usize = gzip::MAX_SAFE_INPUT_BYTES;
 
-pub async fn answer(exchange: &mut Exchange<'_>, head: Parts) -> Result<Response, Refusal> {
-    let context = exchange.context();
-    refuse_own_call(context, &head.headers)?;
-    exchange.check_access(&head.headers)?;
-    let operation = operation(&head)?;
-    let encoding = Encoding::of(&head.headers)?;
-    let signed_region = signed_region(&head.headers);
-    let key = key::of_sdk_call(&head.headers)?;
-    drop(head);
-
-    let body = exchange.read_body(encoding).await?;
-    let is_long = body.len() > QUICK_BYTES;
-    let call = context.worker.run(is_long, move || Call::parse(operation, body.as_ref())).await?;
-    if operation == Operation::DescribeDeliveryStream {
-        return Ok(replies::description(&exchange.find_stream(&call.stream)?, signed_region));
-    }
-    let stream = exchange.choose_stream(&call.stream)?;
-    if let Some(signed_region) = signed_region {
-        warn_of_other_region(&stream, &signed_region);
-    }
-    let producer = stream.clone();
-    let batch = context.worker.run(is_long, move || batch_of(call, &producer.settings())).await?;
-    let count = batch.count() as usize;
-    exchange.submit(&stream, batch.with_key(key), 0, context.default_ack, DELIVERY_TIMEOUT).await?;
-    Ok(wire::put_reply(operation, std::iter::repeat_n(None, count)))
+/// What the head of an SDK's call says.
+pub struct SdkCall {
+    operation: Operation,
+    encoding: Encoding,
+    signed_region: Option<String>,
+    key: Option<(KeyId, KeyRule)>,
 }
 
-fn refuse_own_call(context: &Context, headers: &HeaderMap) -> Result<(), Refusal> {
-    if headers.get(INSTANCE_HEADER).is_none_or(|instance| instance != context.instance.as_str()) {
+impl SdkCall {
+    pub fn new(head: &Head<'_>) -> Result<Self, Refusal> {
+        Ok(Self {
+            operation: operation(head)?,
+            encoding: Encoding::of(head.headers)?,
+            signed_region: signed_region(head.headers),
+            key: key::of_sdk_call(head.headers)?,
+        })
+    }
+
+    /// Sets `chosen` to the stream of a put as soon as that is known.
+    pub async fn answer(self, exchange: &mut Exchange<'_>, chosen: &mut Option<Producer>) -> Result<Answer, Refusal> {
+        let (context, operation) = (exchange.context(), self.operation);
+        let body = exchange.read_body(self.encoding, None).await?;
+        let is_long = body.len() > QUICK_BYTES;
+        let call = context.worker.run(is_long, move || Call::parse(operation, body.as_ref())).await?;
+        let stream = find_stream(context, &call.stream)?;
+        if operation == Operation::DescribeDeliveryStream {
+            return Ok(replies::description(&stream, self.signed_region).into());
+        }
+        *chosen = Some(stream.clone());
+        if let Some(signed_region) = self.signed_region {
+            warn_of_other_region(&stream, &signed_region);
+        }
+        let producer = stream.clone();
+        let batch = context.worker.run(is_long, move || batch_of(call, &producer.settings())).await?;
+        let count = batch.count() as usize;
+        exchange.submit(&stream, batch.with_key(self.key), 0, context.default_ack, DELIVERY_TIMEOUT).await?;
+        Ok(wire::put_reply(operation, std::iter::repeat_n(None, count)).into())
+    }
+}
+
+pub fn refuse_own_call(context: &Context, head: &Head<'_>) -> Result<(), Refusal> {
+    if head.headers.text(INSTANCE_HEADER) != Some(context.instance.as_str()) {
         return Ok(());
     }
     let message = "the sidecar is calling itself: AWS_ENDPOINT_URL_FIREHOSE (or AWS_ENDPOINT_URL) names its own \
@@ -58,11 +69,9 @@ fn refuse_own_call(context: &Context, headers: &HeaderMap) -> Result<(), Refusal
     Err(Refusal::new(StatusCode::FORBIDDEN, "own_call", message))
 }
 
-fn operation(head: &Parts) -> Result<Operation, Refusal> {
-    if head.method != Method::POST {
-        return Err(Refusal::not_post(&head.method));
-    }
-    let target = head.headers.get(TARGET_HEADER).map_or(&[][..], |target| target.as_bytes());
+fn operation(head: &Head<'_>) -> Result<Operation, Refusal> {
+    head.require_post()?;
+    let target = head.headers.get(TARGET_HEADER).unwrap_or_default();
     Operation::of_target(target).ok_or_else(|| {
         let message = format!(
             "the sidecar takes only PutRecord, PutRecordBatch and DescribeDeliveryStream; send {} to AWS itself",
@@ -73,7 +82,7 @@ fn operation(head: &Parts) -> Result<Operation, Refusal> {
 }
 
 /// None unless it looks like a region: anything else in that place could be a secret.
-fn signed_region(headers: &HeaderMap) -> Option<String> {
+fn signed_region(headers: Headers<'_>) -> Option<String> {
     config::region(Credential::of(headers)?.region).ok()
 }
 

@@ -12,10 +12,11 @@ use tokio::time::{Instant, Sleep, sleep, timeout};
 
 use super::body::Body;
 use super::closing::Closing;
-use super::exchange;
+use super::framing::Framing;
 use super::head::Head;
 use super::refusal::Refusal;
 use super::reply::Reply;
+use super::request::Request;
 use super::wire::Wire;
 use crate::intake::context::{Context, Endpoint};
 use crate::intake::listen::{Slot, TIME_TO_SPEAK};
@@ -53,7 +54,7 @@ pub async fn refuse_connection(context: &Context, socket: impl Socket, slot: &Sl
 /// Answers something that is no request.
 async fn refuse(context: &Context, mut wire: Wire, refusal: Refusal) {
     refusal.report(context, None, refusal.status);
-    wire.write(&Reply::default().encode(refusal.response())).await;
+    wire.write(&Reply::default().encode(refusal.response().into())).await;
     wait_for_close(wire).await;
 }
 
@@ -72,6 +73,14 @@ async fn finish(mut body: Body, lacks_length: bool) {
 async fn wait_for_close(mut wire: Wire) {
     wire.end_output().await;
     let _ = Body::without_end(wire).discard().await;
+}
+
+/// What a request's head has said.
+struct Begun {
+    request: Request,
+    reply: Reply,
+    framing: Framing,
+    expects_continue: bool,
 }
 
 /// What a connection's requests share.
@@ -99,7 +108,7 @@ impl Connection<'_> {
     async fn wait_for_request(&self, wire: &mut Wire, mut idle: Pin<&mut Sleep>) -> bool {
         // Some clients end a body with a spare line break, which begins no request.
         while wire.unread().trim_ascii_start().is_empty() {
-            wire.take(wire.unread().len());
+            wire.skip(wire.unread().len());
             let has_read = tokio::select! {
                 biased;
                 read = wire.read_more() => read.is_ok(),
@@ -115,27 +124,22 @@ impl Connection<'_> {
 
     /// Returns the wire if another request may follow.
     async fn serve_request(&self, mut wire: Wire) -> Option<Wire> {
-        let (mut reply, mut body, answer);
-        match self.read_head(&mut wire).await {
-            Ok(head) => {
-                let head = head?;
-                reply = Reply::to(&head);
-                body = Body::new(wire, head.framing, head.expects_continue);
-                answer = exchange::answer(self.context, self.endpoint, &self.closing, head.parts, &mut body);
-            }
+        let Begun { request, mut reply, framing, expects_continue } = match self.read_head(&mut wire).await {
+            Ok(begun) => begun?,
             Err(refusal) => {
                 self.end_refused(refuse(self.context, wire, refusal)).await;
                 return None;
             }
-        }
-        let response = answer.await;
-        let has_timed_out = response.status() == StatusCode::REQUEST_TIMEOUT;
+        };
+        let mut body = Body::new(wire, framing, expects_continue);
+        let answer = request.answer(self.context, &self.closing, &mut body).await;
+        let has_timed_out = answer.status() == StatusCode::REQUEST_TIMEOUT;
         // What follows such a head is its body, and no request.
-        let lacks_length = response.status() == StatusCode::LENGTH_REQUIRED;
+        let lacks_length = answer.status() == StatusCode::LENGTH_REQUIRED;
         if !body.has_ended() || lacks_length || self.closing.has_begun() {
             reply.keeps_alive = false;
         }
-        let bytes = reply.encode(response);
+        let bytes = reply.encode(answer);
         if self.wait_for_client(ANSWER_TIMEOUT, body.wire().write(&bytes)).await.is_none() {
             if self.closing.has_begun() {
                 return None;
@@ -171,12 +175,12 @@ impl Connection<'_> {
     }
 
     /// None if the connection ends first.
-    async fn read_head(&self, wire: &mut Wire) -> Result<Option<Head>, Refusal> {
+    async fn read_head(&self, wire: &mut Wire) -> Result<Option<Begun>, Refusal> {
         let read = async {
             loop {
-                if let Some((head, len)) = Head::parse(wire.unread())? {
-                    wire.take(len);
-                    return Ok(Some(head));
+                if let Some((len, begun)) = Head::parse(wire.unread(), |head| (head.len, self.begin(head)))? {
+                    wire.skip(len);
+                    return Ok(Some(begun));
                 }
                 if !Box::pin(self.read_more_of_head(wire)).await {
                     return Ok(None);
@@ -187,6 +191,15 @@ impl Connection<'_> {
             Some(result) => result,
             None if self.closing.has_begun() => Ok(None),
             None => Err(Refusal::timeout("the request's headers", HEAD_TIMEOUT)),
+        }
+    }
+
+    fn begin(&self, head: &Head<'_>) -> Begun {
+        Begun {
+            request: Request::new(self.context, self.endpoint, head),
+            reply: Reply::to(head),
+            framing: head.framing,
+            expects_continue: head.expects_continue(),
         }
     }
 

@@ -3,10 +3,11 @@
 use std::io::{self, ErrorKind};
 
 use flate2::bufread::{DeflateDecoder, MultiGzDecoder, ZlibDecoder};
-use hyper::header::{CONTENT_ENCODING, HeaderName, TRANSFER_ENCODING};
-use hyper::{HeaderMap, StatusCode};
+use hyper::StatusCode;
 use zstd::zstd_safe::{self, DCtx, zstd_sys::ZSTD_ErrorCode};
 
+use super::head::TRANSFER_ENCODING;
+use super::headers::Headers;
 use super::refusal::Refusal;
 use crate::intake::context::Worker;
 use crate::intake::memory::{BodyLease, Buffer};
@@ -33,7 +34,7 @@ pub enum Compression {
 }
 
 impl Encoding {
-    pub fn of(headers: &HeaderMap) -> Result<Self, Refusal> {
+    pub fn of(headers: Headers<'_>) -> Result<Self, Refusal> {
         let unsupported = |message| Refusal::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, "unsupported_encoding", message);
         // Only `chunked` is undone, so any other coding would pass as if there were none.
         let transfer_codings = codings(headers, TRANSFER_ENCODING);
@@ -42,7 +43,7 @@ impl Encoding {
             let advice = "use only chunked, and name the compression in Content-Encoding";
             return Err(unsupported(format!("Transfer-Encoding {found:?} is not supported; {advice}")));
         }
-        match codings(headers, CONTENT_ENCODING).join(", ").as_str() {
+        match codings(headers, "content-encoding").join(", ").as_str() {
             "" => Ok(Self::Identity),
             "gzip" | "x-gzip" => Ok(Self::Compressed(Compression::Gzip)),
             "deflate" => Ok(Self::Compressed(Compression::Deflate)),
@@ -56,17 +57,9 @@ impl Encoding {
 }
 
 /// The codings in all headers of this name, in lower case, but for those that change nothing.
-fn codings(headers: &HeaderMap, name: HeaderName) -> Vec<String> {
-    let mut codings = Vec::new();
-    for value in headers.get_all(name) {
-        for coding in String::from_utf8_lossy(value.as_bytes()).split(',') {
-            let coding = coding.trim().to_ascii_lowercase();
-            if !coding.is_empty() && coding != "identity" {
-                codings.push(coding);
-            }
-        }
-    }
-    codings
+fn codings(headers: Headers<'_>, name: &'static str) -> Vec<String> {
+    let named = headers.items(name).filter(|coding| !coding.is_empty() && !coding.eq_ignore_ascii_case(b"identity"));
+    named.map(|coding| String::from_utf8_lossy(coding).to_ascii_lowercase()).collect()
 }
 
 impl Compression {

@@ -1,23 +1,18 @@
-//! One request, from its head to its answer, and the steps that both HTTP APIs take.
+//! The steps that both HTTP APIs take with a request: reading its body, storing its events, and waiting.
 
 use std::slice;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use hyper::http::request::Parts;
-use hyper::{HeaderMap, StatusCode};
+use hyper::StatusCode;
 use tokio::time::sleep;
 
 use super::body::Body;
 use super::closing::Closing;
 use super::encoding::Encoding;
 use super::refusal::Refusal;
-use super::{guard, routes};
 use crate::config::Ack;
 use crate::event::Batch;
-use crate::firehose::wire::TARGET_HEADER;
-use crate::http::Response;
-use crate::intake::compatible;
-use crate::intake::context::{Context, Endpoint};
+use crate::intake::context::Context;
 use crate::intake::memory::{BodyLease, Buffer};
 use crate::intake::submission::{Failure, Position, Submission};
 use crate::queue::Producer;
@@ -31,87 +26,35 @@ const QUICK_FIELDS_BYTES: usize = 1 << 20;
 /// A request that is being answered.
 pub struct Exchange<'a> {
     context: &'a Context,
-    endpoint: &'a Endpoint,
     closing: &'a Closing<'a>,
     body: &'a mut Body,
     lease: BodyLease<'a>,
-    /// Set as soon as it is known, so that a refusal is counted for it.
-    stream: Option<Producer>,
 }
 
-pub async fn answer(
-    context: &Context,
-    endpoint: &Endpoint,
-    closing: &Closing<'_>,
-    head: Parts,
-    body: &mut Body,
-) -> Response {
-    let started = Instant::now();
-    // A request that waits for memory gives its slot to a new client, whose request may need none.
-    let lease = context.memory.body_lease().giving_up_at(closing.crowded_out());
-    let mut exchange = Exchange { context, endpoint, closing, body, lease, stream: None };
-    let is_compatible = head.headers.contains_key(TARGET_HEADER);
-    let result = if is_compatible {
-        Box::pin(compatible::answer(&mut exchange, head)).await
-    } else {
-        routes::answer(&mut exchange, head).await
-    };
-    context.note_activity();
-
-    let stream = exchange.stream.as_ref();
-    match result {
-        Ok(response) => {
-            context.metrics.count_request(stream.map(Producer::metrics), StatusCode::OK);
-            if let Some(stream) = stream {
-                stream.metrics().ack_duration.observe(started.elapsed().as_secs_f64());
-            }
-            response
-        }
-        Err(refusal) => {
-            let response = if is_compatible {
-                compatible::exception(&refusal, context.deadline.leaves_time_for_retries())
-            } else {
-                refusal.response()
-            };
-            refusal.report(context, stream, response.status());
-            refusal.add_headers(response)
-        }
+pub fn find_stream(context: &Context, name: &str) -> Result<Producer, Refusal> {
+    match context.streams.find(name) {
+        Ok(Some(stream)) => Ok(stream),
+        Ok(None) => Err(Refusal::unknown_stream(name)),
+        Err(error) => Err(Refusal::new(StatusCode::INTERNAL_SERVER_ERROR, "write_failed", error.to_string())),
     }
 }
 
 impl<'a> Exchange<'a> {
+    pub fn new(context: &'a Context, closing: &'a Closing<'a>, body: &'a mut Body) -> Self {
+        // A request that waits for memory gives its slot to a new client, whose request may need none.
+        let lease = context.memory.body_lease().giving_up_at(closing.crowded_out());
+        Self { context, closing, body, lease }
+    }
+
     pub fn context(&self) -> &'a Context {
         self.context
     }
 
-    pub fn choose_default_stream(&mut self) -> Result<Producer, Refusal> {
-        self.choose_stream(&self.endpoint.route().default_stream)
-    }
-
-    pub fn check_access(&self, headers: &HeaderMap) -> Result<(), Refusal> {
-        guard::check_access(headers, self.endpoint.route().token.as_deref())
-    }
-
-    pub fn find_stream(&self, name: &str) -> Result<Producer, Refusal> {
-        match self.context.streams.find(name) {
-            Ok(Some(stream)) => Ok(stream),
-            Ok(None) => Err(Refusal::unknown_stream(name)),
-            Err(error) => Err(Refusal::new(StatusCode::INTERNAL_SERVER_ERROR, "write_failed", error.to_string())),
-        }
-    }
-
-    /// Finds the stream for which the request brings events.
-    pub fn choose_stream(&mut self, name: &str) -> Result<Producer, Refusal> {
-        let stream = self.find_stream(name)?;
-        self.stream = Some(stream.clone());
-        Ok(stream)
-    }
-
-    /// The whole body, inflated. The head should be dropped first, as its memory is not leased.
-    pub async fn read_body(&mut self, encoding: Encoding) -> Result<Buffer, Refusal> {
-        let limit = self.context.max_request_bytes(self.stream.as_ref());
-        let sent = match self.lacking_room(encoding, limit) {
-            Some((stream, bytes)) => Box::pin(self.read_for_full_stream(&stream, bytes, limit)).await?,
+    /// The whole body, inflated. An SDK's call names its stream only there.
+    pub async fn read_body(&mut self, encoding: Encoding, stream: Option<&Producer>) -> Result<Buffer, Refusal> {
+        let limit = self.context.max_request_bytes(stream);
+        let sent = match stream.and_then(|stream| Some((stream, self.lacking_room(stream, encoding, limit)?))) {
+            Some((stream, bytes)) => Box::pin(self.read_for_full_stream(stream, bytes, limit)).await?,
             None => self.body.read(limit, &mut self.lease, self.closing.crowded_out()).await?,
         };
         match encoding {
@@ -122,16 +65,15 @@ impl<'a> Exchange<'a> {
         }
     }
 
-    /// If the stream is full and the body is going to take memory: the stream, and the room to wait for.
-    fn lacking_room(&self, encoding: Encoding, limit: usize) -> Option<(Producer, u64)> {
-        let stream = self.stream.as_ref()?;
+    /// The room to wait for, if the stream is full and the body is going to take memory.
+    fn lacking_room(&self, stream: &Producer, encoding: Encoding, limit: usize) -> Option<u64> {
         let bytes = match (encoding, self.body.declared_bytes()) {
             (_, Some(bytes)) if bytes > limit as u64 => return None,
             (Encoding::Identity, _) if self.body.has_arrived() => return None,
             (Encoding::Identity, Some(bytes)) => bytes,
             _ => stream.last_lacked_bytes(),
         };
-        (!stream.has_room(bytes)).then(|| (stream.clone(), bytes))
+        (!stream.has_room(bytes)).then_some(bytes)
     }
 
     /// The body may be a retry, or invalid, or fit after all. So it is read, unless others need the memory.

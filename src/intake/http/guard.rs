@@ -1,10 +1,12 @@
 //! Who may write: no web page, and on a guarded listener only holders of the token.
 
-use hyper::header::{AUTHORIZATION, ORIGIN};
-use hyper::{HeaderMap, StatusCode};
+use hyper::StatusCode;
 use subtle::ConstantTimeEq;
 
+use super::headers::Headers;
 use super::refusal::Refusal;
+
+const AUTHORIZATION: &str = "authorization";
 
 /// From a Signature Version 4 header. The signature itself is not checked.
 pub struct Credential<'a> {
@@ -14,8 +16,8 @@ pub struct Credential<'a> {
 
 impl<'a> Credential<'a> {
     /// `Credential=KEY/DATE/REGION/SERVICE/aws4_request`, read from the right, as a token may hold slashes.
-    pub fn of(headers: &'a HeaderMap) -> Option<Self> {
-        let (_, scope) = authorization(headers)?.split_once("Credential=")?;
+    pub fn of(headers: Headers<'a>) -> Option<Self> {
+        let (_, scope) = headers.text(AUTHORIZATION)?.split_once("Credential=")?;
         let (scope, _) = scope.split_once("/aws4_request")?;
         let (scope, _service) = scope.rsplit_once('/')?;
         let (scope, region) = scope.rsplit_once('/')?;
@@ -24,8 +26,8 @@ impl<'a> Credential<'a> {
     }
 }
 
-pub fn check_access(headers: &HeaderMap, token: Option<&str>) -> Result<(), Refusal> {
-    if headers.contains_key(ORIGIN) {
+pub fn check_access(headers: Headers<'_>, token: Option<&str>) -> Result<(), Refusal> {
+    if headers.contains("origin") {
         let message = "the request has an Origin header, and web pages must not write here";
         return Err(Refusal::new(StatusCode::FORBIDDEN, "origin_refused", message));
     }
@@ -37,12 +39,8 @@ pub fn check_access(headers: &HeaderMap, token: Option<&str>) -> Result<(), Refu
     Err(Refusal::new(StatusCode::UNAUTHORIZED, "unauthorized", message))
 }
 
-fn authorization(headers: &HeaderMap) -> Option<&str> {
-    headers.get(AUTHORIZATION)?.to_str().ok()
-}
-
-fn offered_token(headers: &HeaderMap) -> Option<&str> {
-    match authorization(headers)?.split_once(' ')? {
+fn offered_token(headers: Headers<'_>) -> Option<&str> {
+    match headers.text(AUTHORIZATION)?.split_once(' ')? {
         (scheme, token) if scheme.eq_ignore_ascii_case("bearer") => Some(token.trim()),
         _ => Credential::of(headers).map(|credential| credential.access_key),
     }

@@ -5,29 +5,31 @@ use std::mem::MaybeUninit;
 
 use bytes::Bytes;
 use httparse::Status;
-use hyper::header::{CONNECTION, CONTENT_LENGTH, EXPECT, HeaderName, HeaderValue, TRANSFER_ENCODING};
-use hyper::http::request::Parts;
-use hyper::{HeaderMap, Method, Request, StatusCode, Uri, Version};
+use hyper::{StatusCode, Uri};
 
 use super::framing::Framing;
+use super::headers::Headers;
 use super::refusal::Refusal;
 
 pub const MAX_HEAD_BYTES: usize = 8 << 10;
 const MAX_HEADERS: usize = 100;
+pub const CONTENT_LENGTH: &str = "content-length";
+pub const TRANSFER_ENCODING: &str = "transfer-encoding";
 
 /// A whole and valid head.
-pub struct Head {
-    pub parts: Parts,
+pub struct Head<'a> {
+    /// Its length in bytes.
+    pub len: usize,
+    pub method: &'a str,
+    pub target: Uri,
+    pub is_http_10: bool,
+    pub headers: Headers<'a>,
     pub framing: Framing,
-    /// The client waits for `100 Continue` before it sends the body.
-    pub expects_continue: bool,
-    /// Another request may follow this one.
-    pub keeps_alive: bool,
 }
 
-impl Head {
-    /// The head at the start of `input`, and its length. None if more bytes are needed.
-    pub fn parse(input: &Bytes) -> Result<Option<(Self, usize)>, Refusal> {
+impl Head<'_> {
+    /// Shows `read` the head at the start of `input`. None if more bytes are needed.
+    pub fn parse<T>(input: &Bytes, read: impl FnOnce(&Head<'_>) -> T) -> Result<Option<T>, Refusal> {
         let mut headers = [MaybeUninit::uninit(); MAX_HEADERS];
         let mut parsed = httparse::Request::new(&mut []);
         let allowed = &input[..input.len().min(MAX_HEAD_BYTES)];
@@ -37,35 +39,41 @@ impl Head {
             Ok(Status::Partial) | Err(httparse::Error::TooManyHeaders) => return Err(too_large()),
             Err(cause) => return Err(invalid(cause)),
         };
-        let parts = parts_of(&parsed, input)?;
-        let head = Self {
-            framing: framing_of(&parts)?,
-            expects_continue: parts.version == Version::HTTP_11 && lists(&parts.headers, EXPECT, "100-continue"),
-            keeps_alive: keeps_alive(&parts),
-            parts,
-        };
-        Ok(Some((head, len)))
+        let (headers, is_http_10) = (Headers(parsed.headers), parsed.version == Some(0));
+        let target = input.slice_ref(parsed.path.unwrap_or_default().as_bytes());
+        Ok(Some(read(&Head {
+            len,
+            method: parsed.method.unwrap_or_default(),
+            target: Uri::from_maybe_shared(target).map_err(invalid)?,
+            is_http_10,
+            headers,
+            framing: framing_of(headers, is_http_10)?,
+        })))
+    }
+
+    pub fn require_post(&self) -> Result<(), Refusal> {
+        if self.method == "POST" { Ok(()) } else { Err(Refusal::not_post(self.method)) }
+    }
+
+    /// Whether the client waits for `100 Continue` before it sends the body.
+    pub fn expects_continue(&self) -> bool {
+        !self.is_http_10 && self.headers.lists("expect", "100-continue")
+    }
+
+    /// Whether another request may follow this one.
+    pub fn keeps_alive(&self) -> bool {
+        // With both, a proxy may think that the request ends elsewhere.
+        let is_ambiguous = self.headers.contains(TRANSFER_ENCODING) && self.headers.contains(CONTENT_LENGTH);
+        if is_ambiguous || self.headers.lists("connection", "close") {
+            return false;
+        }
+        !self.is_http_10 || self.headers.lists("connection", "keep-alive")
     }
 }
 
-/// The target and the values share the memory of `input`.
-fn parts_of(parsed: &httparse::Request<'_, '_>, input: &Bytes) -> Result<Parts, Refusal> {
-    let (mut parts, ()) = Request::new(()).into_parts();
-    parts.method = Method::from_bytes(parsed.method.unwrap_or_default().as_bytes()).map_err(invalid)?;
-    parts.uri = Uri::from_maybe_shared(input.slice_ref(parsed.path.unwrap_or_default().as_bytes())).map_err(invalid)?;
-    parts.version = if parsed.version == Some(0) { Version::HTTP_10 } else { Version::HTTP_11 };
-    parts.headers.reserve(parsed.headers.len());
-    for header in parsed.headers.iter() {
-        let name = HeaderName::from_bytes(header.name.as_bytes()).map_err(invalid)?;
-        let value = HeaderValue::from_maybe_shared(input.slice_ref(header.value)).map_err(invalid)?;
-        parts.headers.append(name, value);
-    }
-    Ok(parts)
-}
-
-fn framing_of(parts: &Parts) -> Result<Framing, Refusal> {
-    if let Some(last_coding) = items(&parts.headers, TRANSFER_ENCODING).last() {
-        if parts.version == Version::HTTP_10 {
+fn framing_of(headers: Headers<'_>, is_http_10: bool) -> Result<Framing, Refusal> {
+    if let Some(last_coding) = headers.items(TRANSFER_ENCODING).last() {
+        if is_http_10 {
             return Err(invalid("HTTP/1.0 has no Transfer-Encoding"));
         }
         if !last_coding.eq_ignore_ascii_case(b"chunked") {
@@ -74,9 +82,9 @@ fn framing_of(parts: &Parts) -> Result<Framing, Refusal> {
         return Ok(Framing::ChunkSize);
     }
     let mut length = None;
-    for value in parts.headers.get_all(CONTENT_LENGTH) {
+    for value in headers.get_all(CONTENT_LENGTH) {
         // `parse` alone would take a sign.
-        let digits = value.to_str().ok().filter(|text| text.bytes().all(|byte| byte.is_ascii_digit()));
+        let digits = str::from_utf8(value).ok().filter(|text| text.bytes().all(|byte| byte.is_ascii_digit()));
         let Some(number) = digits.and_then(|digits| digits.parse().ok()) else {
             return Err(invalid("Content-Length is not a number of bytes"));
         };
@@ -86,26 +94,6 @@ fn framing_of(parts: &Parts) -> Result<Framing, Refusal> {
         length = Some(number);
     }
     Ok(Framing::Length(length.unwrap_or(0)))
-}
-
-fn keeps_alive(parts: &Parts) -> bool {
-    let headers = &parts.headers;
-    // With both, a proxy may think that the request ends elsewhere.
-    let is_ambiguous = headers.contains_key(TRANSFER_ENCODING) && headers.contains_key(CONTENT_LENGTH);
-    if is_ambiguous || lists(headers, CONNECTION, "close") {
-        return false;
-    }
-    parts.version == Version::HTTP_11 || lists(headers, CONNECTION, "keep-alive")
-}
-
-/// What all headers of this name list, between commas.
-fn items(headers: &HeaderMap, name: HeaderName) -> impl Iterator<Item = &[u8]> {
-    let values = headers.get_all(name).into_iter();
-    values.flat_map(|value| value.as_bytes().split(|&byte| byte == b',')).map(<[u8]>::trim_ascii)
-}
-
-fn lists(headers: &HeaderMap, name: HeaderName, word: &str) -> bool {
-    items(headers, name).any(|item| item.eq_ignore_ascii_case(word.as_bytes()))
 }
 
 fn too_large() -> Refusal {

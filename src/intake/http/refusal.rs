@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
+use hyper::StatusCode;
 use hyper::header::{ALLOW, HeaderValue, RETRY_AFTER, WWW_AUTHENTICATE};
-use hyper::{Method, StatusCode};
 
 use crate::http::{self, Response};
 use crate::intake::context::Context;
@@ -52,8 +52,8 @@ impl Refusal {
         Self::new(StatusCode::BAD_REQUEST, "not_http", cause)
     }
 
-    pub fn not_post(method: &Method) -> Self {
-        let message = format!("use POST, not {}", quoted(method.as_str()));
+    pub fn not_post(method: &str) -> Self {
+        let message = format!("use POST, not {}", quoted(method));
         Self::new(StatusCode::METHOD_NOT_ALLOWED, "method_not_allowed", message)
     }
 

@@ -6,7 +6,7 @@ use std::mem::MaybeUninit;
 use std::pin::Pin;
 use std::task::{Poll, ready};
 
-use bytes::Bytes;
+use bytes::{Buf, Bytes};
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, ReadBuf};
 
 use crate::intake::memory::{Buffer, FREE_BODY_BYTES};
@@ -37,6 +37,15 @@ impl Wire {
 
     pub fn take(&mut self, bytes: usize) -> Bytes {
         self.unread.split_to(bytes)
+    }
+
+    /// What remains keeps no more memory than one read takes, however long the request then waits.
+    pub fn skip(&mut self, bytes: usize) {
+        if bytes == self.unread.len() || self.unread.len() > FREE_BODY_BYTES {
+            self.unread = Bytes::copy_from_slice(&self.unread[bytes..]);
+        } else {
+            self.unread.advance(bytes);
+        }
     }
 
     /// Adds a little to what is unread.

@@ -34,7 +34,12 @@ pub fn starts_like_json(first: &[u8]) -> bool {
 
 /// Reads until the protocol is known. Returns what was read, too.
 pub async fn read(socket: &impl Socket, slot: &mut Slot, stop: &CancellationToken) -> (Opening, Bytes) {
-    let must_end = stop.run_until_cancelled(slot.wait_in_silence());
+    let must_end = async {
+        tokio::select! {
+            () = stop.cancelled() => {}
+            () = slot.wait_in_silence() => {}
+        }
+    };
     tokio::pin!(must_end);
     let mut is_ending = false;
     let mut first = Vec::new();
@@ -42,7 +47,7 @@ pub async fn read(socket: &impl Socket, slot: &mut Slot, stop: &CancellationToke
         let read = tokio::select! {
             biased;
             read = read_more(socket, &mut first) => read,
-            _ = &mut must_end, if !is_ending => {
+            () = &mut must_end, if !is_ending => {
                 // Closing could lose lines that arrive just now. This way they are read, or their write fails.
                 socket.stop_the_writer();
                 is_ending = true;

@@ -16,7 +16,7 @@ use crate::queue::Producer;
 /// The size of a read, if there is memory for it.
 pub const READ_BYTES: usize = 256 << 10;
 /// This much of a line counts as part of its connection.
-pub const FREE_LINE_BYTES: usize = 8 << 10;
+pub const FREE_LINE_BYTES: usize = 4 << 10;
 /// A line is evicted only if its writer has kept it waiting this long, and another has waited as long for memory.
 pub const EVICT_LINE_AFTER: Duration = Duration::from_secs(5);
 const MAX_OVERDRAFTS: usize = 2;

@@ -3,6 +3,9 @@
 use bytes::{BufMut, Bytes};
 use sha2::{Digest, Sha256};
 
+/// The length that stands before each opaque record, in little endian.
+pub const RECORD_PREFIX_BYTES: usize = 4;
+
 /// What an event's bytes are. The numbers are part of the spool's format.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
@@ -86,12 +89,17 @@ impl Batch {
     }
 
     pub fn opaque(records: &[Vec<u8>]) -> Self {
-        let mut payload = Vec::with_capacity(records.iter().map(|record| 4 + record.len()).sum());
+        let mut payload = Vec::with_capacity(records.iter().map(|record| RECORD_PREFIX_BYTES + record.len()).sum());
         for record in records {
             payload.put_u32_le(record.len() as u32);
             payload.put_slice(record);
         }
-        Self { kind: Kind::Opaque, count: records.len() as u32, payload: payload.into(), key: None }
+        Self::prefixed(payload.into(), records.len() as u32)
+    }
+
+    /// `records` holds `count` opaque ones, each behind its length.
+    pub fn prefixed(records: Bytes, count: u32) -> Self {
+        Self { kind: Kind::Opaque, count, payload: records, key: None }
     }
 
     /// `data` is as [`Kind::first_event`] gives it.

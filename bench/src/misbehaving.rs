@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use bytes::Bytes;
+use rmp::encode::{write_array_len, write_bin_len, write_map_len, write_str, write_uint};
 use serde_json::{Value, json};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::sync::oneshot;
@@ -16,7 +17,7 @@ use tokio::time::sleep;
 use crate::client::{Socket, connect, read_reply};
 use crate::events::filler;
 use crate::options::{Misbehaviour, Via};
-use crate::request::{events_path, gzip};
+use crate::request::{events_path, gzip, sdk_headers};
 use crate::run::{Run, block_on};
 
 const MB: usize = 1_000_000;
@@ -27,6 +28,9 @@ const PAUSE: Duration = Duration::from_millis(100);
 const TRICKLE_BYTES: usize = 10_000;
 const FLUSH: &[u8] = b"POST /v1/flush?timeout=60s HTTP/1.1\r\nhost: localhost\r\ncontent-length: 0\r\n\r\n";
 
+/// The setting that makes filler of the entries of their Forward messages.
+pub const LOG_KEY: (&str, &str) = ("STANDPIPE_FORWARD__LOG_KEY", "log");
+
 /// What one client does. All but `WriteAndClose` start again when they have ended.
 #[derive(Clone)]
 enum Action {
@@ -34,12 +38,17 @@ enum Action {
         body: Bytes,
         encoding: Option<&'static str>,
     },
+    /// A PutRecord with this base64.
+    Call(Bytes),
+    /// The entries of a PackedForward message.
+    Forward(Bytes),
     Trickle(Bytes),
     KeepWriting(Bytes),
     /// To the run's last stream, which is never full: a full one's socket is not read, so a flood there costs nothing.
     Flood(Bytes),
     WriteAndClose(Via, Bytes),
-    SayNothing(Via),
+    /// Writes this, which may be nothing, and waits for the daemon to close.
+    Stall(Via, Bytes),
 }
 
 /// How often each thing happened to the clients, by name. It shows that they did reach the daemon.
@@ -118,14 +127,21 @@ fn clients_of(kind: Misbehaviour) -> io::Result<Vec<Action>> {
         }
         Misbehaviour::Thousand => [vec![plain(array(MB)); 900], vec![Action::Trickle(array(MB).into()); 100]].concat(),
         Misbehaviour::LongLines => vec![Action::KeepWriting(line(MB)); 40],
-        Misbehaviour::Silent => vec![Action::SayNothing(Via::Lines); 1024],
-        Misbehaviour::SilentTcp => vec![Action::SayNothing(Via::Http); 1024],
+        Misbehaviour::Silent => vec![Action::Stall(Via::Lines, Bytes::new()); 1024],
+        Misbehaviour::SilentTcp => vec![Action::Stall(Via::Http, Bytes::new()); 1024],
         Misbehaviour::Flood => {
             let text = Bytes::from("plain text\n".repeat(10_000));
             vec![Action::KeepWriting(text.clone()), Action::Flood(text)]
         }
         Misbehaviour::LineAndClose => vec![Action::WriteAndClose(Via::Lines, line(EVENT_BYTES)); 1030],
         Misbehaviour::AbandonedFlush => vec![Action::WriteAndClose(Via::Http, FLUSH.into()); 1030],
+        Misbehaviour::UnfinishedHeads => {
+            let start = format!("POST / HTTP/1.1\r\nx-filler: {}", "x".repeat(8000));
+            vec![Action::Stall(Via::Http, start.into()); 1024]
+        }
+        Misbehaviour::UnfinishedLines => vec![Action::Stall(Via::Lines, line(8000).slice(..4000)); 1024],
+        Misbehaviour::SdkCalls => vec![Action::Call(base64_simd::STANDARD.encode_to_string(line(MB)).into()); 200],
+        Misbehaviour::LargeMessages => vec![Action::Forward(packed_entries(2 * MB)?.into()); 8],
         Misbehaviour::All => Vec::new(),
     })
 }
@@ -134,6 +150,17 @@ fn clients_of(kind: Misbehaviour) -> io::Result<Vec<Action>> {
 fn array(bytes: usize) -> Vec<u8> {
     let events = vec![filler(EVENT_BYTES); (bytes - 1) / (EVENT_BYTES + 1)];
     format!("[{}]", events.join(",")).into_bytes()
+}
+
+/// About `bytes` of entries, each with a small event as its `log`.
+fn packed_entries(bytes: usize) -> io::Result<Vec<u8>> {
+    let mut entry = Vec::new();
+    write_array_len(&mut entry, 2)?;
+    write_uint(&mut entry, 1)?;
+    write_map_len(&mut entry, 1)?;
+    write_str(&mut entry, "log")?;
+    write_str(&mut entry, &filler(EVENT_BYTES))?;
+    Ok(entry.repeat(bytes / entry.len()))
 }
 
 /// With the largest window that the daemon allows, which costs it the most memory.
@@ -169,6 +196,28 @@ impl Client {
                 socket.write_all(body).await?;
                 self.count_reply(socket).await
             }
+            Action::Call(data) => {
+                let name = &self.run.streams[self.stream];
+                let (start, end) = (format!(r#"{{"DeliveryStreamName":"{name}","Record":{{"Data":""#), r#""}}"#);
+                let mut socket =
+                    self.begin("/", &sdk_headers("PutRecord"), start.len() + data.len() + end.len()).await?;
+                for part in [start.as_bytes(), data, end.as_bytes()] {
+                    socket.write_all(part).await?;
+                }
+                self.count_reply(socket).await
+            }
+            Action::Forward(entries) => {
+                let mut start = Vec::new();
+                write_array_len(&mut start, 2)?;
+                write_str(&mut start, &self.run.streams[self.stream])?;
+                write_bin_len(&mut start, entries.len() as u32)?;
+                let mut socket = self.connect(Via::Forward).await?;
+                loop {
+                    socket.write_all(&start).await?;
+                    socket.write_all(entries).await?;
+                    self.tally.count("messages");
+                }
+            }
             Action::Trickle(body) => {
                 let mut socket = self.begin_post(body.len(), None).await?;
                 for piece in body.chunks(TRICKLE_BYTES) {
@@ -185,8 +234,10 @@ impl Client {
                 }
             }
             Action::WriteAndClose(via, text) => self.connect(*via).await?.write_all(text).await,
-            Action::SayNothing(via) => {
-                self.connect(*via).await?.read_to_end(&mut Vec::new()).await?;
+            Action::Stall(via, start) => {
+                let mut socket = self.connect(*via).await?;
+                socket.write_all(start).await?;
+                socket.read_to_end(&mut Vec::new()).await?;
                 Ok(())
             }
         }
@@ -199,12 +250,12 @@ impl Client {
     }
 
     async fn begin_post(&self, body_bytes: usize, encoding: Option<&str>) -> io::Result<Box<dyn Socket>> {
-        let path = events_path(&self.run.streams[self.stream]);
-        let mut head = format!("POST {path} HTTP/1.1\r\nhost: localhost\r\ncontent-length: {body_bytes}\r\n");
-        if let Some(encoding) = encoding {
-            head += &format!("content-encoding: {encoding}\r\n");
-        }
-        head += "\r\n";
+        let header = encoding.map(|encoding| format!("content-encoding: {encoding}\r\n")).unwrap_or_default();
+        self.begin(&events_path(&self.run.streams[self.stream]), &header, body_bytes).await
+    }
+
+    async fn begin(&self, path: &str, headers: &str, body_bytes: usize) -> io::Result<Box<dyn Socket>> {
+        let head = format!("POST {path} HTTP/1.1\r\nhost: localhost\r\n{headers}content-length: {body_bytes}\r\n\r\n");
         let mut socket = self.connect(Via::Http).await?;
         socket.write_all(head.as_bytes()).await?;
         Ok(socket)

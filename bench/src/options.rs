@@ -174,6 +174,14 @@ pub enum Misbehaviour {
     LineAndClose,
     /// 1,030 clients each ask for a flush, and close.
     AbandonedFlush,
+    /// 1,024 clients send all but the end of the largest head.
+    UnfinishedHeads,
+    /// 1,024 connections to the socket each write 4 KB of a line, and never end it.
+    UnfinishedLines,
+    /// 200 clients make PutRecord calls of 1 MB.
+    SdkCalls,
+    /// Eight clients write Forward messages of 2 MB, and ask for no acknowledgement.
+    LargeMessages,
     /// All of these together.
     All,
 }

@@ -131,7 +131,7 @@ pub fn gzip(body: &[u8]) -> io::Result<Vec<u8>> {
 }
 
 /// The daemon reads the signature's region, and does not check the rest.
-fn sdk_headers(operation: &str) -> String {
+pub fn sdk_headers(operation: &str) -> String {
     format!(
         "content-type: application/x-amz-json-1.1\r\n\
          x-amz-target: Firehose_20150804.{operation}\r\n\

@@ -3,6 +3,8 @@
 
 extern crate self as standpipe;
 
+#[path = "../../src/runtime/buffers.rs"]
+pub mod buffers;
 #[path = "../../src/event.rs"]
 pub mod event;
 #[path = "../../src/intake/forward/decode/mod.rs"]
@@ -18,6 +20,10 @@ pub mod table;
 
 pub mod delivery {
     pub use crate::table;
+}
+
+mod runtime {
+    pub use crate::buffers;
 }
 
 mod firehose {

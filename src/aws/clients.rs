@@ -12,13 +12,13 @@ use aws_smithy_runtime_api::client::http::HttpConnector;
 use parking_lot::Mutex;
 
 use super::account::{AccountConfig, CredentialSource};
-use super::buffers::BufferPool;
 use super::http::HttpClient;
 use super::interceptor::MarkAsOurs;
 use super::signed::Signer;
 use super::variables::{FIREHOSE_ENDPOINT, Variables};
 use crate::config::Account;
 use crate::firehose::InstanceId;
+use crate::runtime::buffers::BufferPool;
 
 /// Which Firehose to call.
 #[derive(Clone, Copy)]

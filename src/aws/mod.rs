@@ -1,7 +1,6 @@
 //! Calls to AWS through the SDK: its set-up, credentials, time limits, and what its errors mean.
 
 mod account;
-mod buffers;
 mod clients;
 mod credential_process;
 pub mod failure;

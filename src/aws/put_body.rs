@@ -6,8 +6,8 @@
 use base64_simd::AsOut;
 use bytes::{BufMut, Bytes};
 
-use super::buffers::{BufferPool, capacity_for};
 use crate::firehose::limits::MAX_CALL_RECORDS;
+use crate::runtime::buffers::{BufferPool, capacity_for};
 
 const RECORD_START: &[u8] = br#"{"Data":""#;
 const RECORD_END: &[u8] = br#""}"#;
@@ -70,7 +70,7 @@ pub fn encode(stream: &str, records: Vec<Bytes>, buffers: &BufferPool) -> Bytes 
     let last_comma_bytes = usize::from(!records.is_empty());
 
     let mut buffer = buffers.take(start.len() + records_bytes - last_comma_bytes + BODY_END.len());
-    let mut rest = buffer.as_mut();
+    let mut rest = &mut buffer[..];
     rest.put_slice(start.as_bytes());
     for (index, record) in records.into_iter().enumerate() {
         if index > 0 {

@@ -8,9 +8,9 @@ use std::time::SystemTime;
 use flate2::write::GzEncoder;
 use hyper::StatusCode;
 
-use super::protocol::{description, plain_s3};
+use super::protocol::{Call, description, plain_s3};
 use crate::firehose::limits;
-use crate::firehose::wire::{self, Call, Operation};
+use crate::firehose::wire::{self, Operation};
 use crate::http::Response;
 
 /// Where the built-in Firehose puts what it gets.

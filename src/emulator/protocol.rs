@@ -7,7 +7,7 @@ use hyper::{HeaderMap, StatusCode};
 use serde_json::{Value, json};
 
 use crate::firehose::limits::MAX_CALL_BYTES;
-use crate::firehose::wire::{self, Call, Operation};
+use crate::firehose::wire::{self, BadCall, Operation};
 use crate::http::Response;
 
 /// A call that the service would refuse.
@@ -22,6 +22,13 @@ impl InvalidCall {
     }
 }
 
+/// A valid call, with its records decoded.
+pub struct Call {
+    pub operation: Operation,
+    pub stream: String,
+    pub records: Vec<Vec<u8>>,
+}
+
 /// None if the body breaks off, or is far too large.
 pub async fn read_body(body: Incoming) -> Option<Bytes> {
     Some(Limited::new(body, 4 * MAX_CALL_BYTES).collect().await.ok()?.to_bytes())
@@ -32,8 +39,18 @@ pub fn parse_call(headers: &HeaderMap, body: &[u8]) -> Result<Call, InvalidCall>
     let Some(operation) = target.and_then(|target| Operation::of_target(target.as_bytes())) else {
         return Err(InvalidCall { code: "UnknownOperationException", reason: "the operation is unknown".into() });
     };
-    Call::parse(operation, body)
+    decode(operation, body)
         .map_err(|reason| InvalidCall { code: "InvalidArgumentException", reason: reason.to_string() })
+}
+
+fn decode(operation: Operation, body: &[u8]) -> Result<Call, BadCall> {
+    let call = wire::Call::parse(operation, body)?;
+    let (mut records, mut record) = (Vec::new(), vec![0; body.len()]);
+    for index in 0..call.record_count() {
+        let len = call.decode_record(index, &mut record)?;
+        records.push(record[..len].to_vec());
+    }
+    Ok(Call { operation, stream: call.stream, records })
 }
 
 /// The reply to DescribeDeliveryStream, around one entry of its `Destinations`.

@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 
+use base64_simd::AsOut;
 use hyper::StatusCode;
 use hyper::header::HeaderValue;
 use serde::de::{SeqAccess, Visitor};
@@ -83,6 +84,15 @@ struct InputRecord<'a> {
     data: Cow<'a, str>,
 }
 
+/// The stream of a call that begins with these bytes, if they show it. The SDKs write its name first.
+pub fn stream_named_first(start: &[u8]) -> Option<&str> {
+    let mut rest = start;
+    for token in ["{", r#""DeliveryStreamName""#, ":", "\""] {
+        rest = rest.trim_ascii_start().strip_prefix(token.as_bytes())?;
+    }
+    str::from_utf8(&rest[..memchr::memchr(b'"', rest)?]).ok()
+}
+
 /// Why a call is invalid.
 #[derive(Debug, thiserror::Error)]
 pub enum BadCall {
@@ -92,16 +102,17 @@ pub enum BadCall {
     TooLarge(String),
 }
 
-/// A request to the service, with its records decoded.
-pub struct Call {
+/// A request to the service.
+pub struct Call<'a> {
     pub operation: Operation,
     pub stream: String,
-    pub records: Vec<Vec<u8>>,
+    /// Still in base64.
+    records: Vec<InputRecord<'a>>,
 }
 
-impl Call {
+impl<'a> Call<'a> {
     /// Succeeds only for a call that keeps the service's limits.
-    pub fn parse(operation: Operation, body: &[u8]) -> Result<Self, BadCall> {
+    pub fn parse(operation: Operation, body: &'a [u8]) -> Result<Self, BadCall> {
         let input: Input<'_> = serde_json::from_slice(body).map_err(|cause| {
             // The parser's own message would quote the caller's data.
             let (line, column) = (cause.line(), cause.column());
@@ -109,31 +120,43 @@ impl Call {
                 "the body is not a valid {operation:?} request: see line {line}, column {column}"
             ))
         })?;
-        let (encoded, count, allowed) = match operation {
-            Operation::PutRecord => (input.record.as_slice(), input.record.iter().len(), 1..=1),
-            Operation::PutRecordBatch => (input.records.first.as_slice(), input.records.count, 1..=MAX_CALL_RECORDS),
-            Operation::DescribeDeliveryStream => (&[][..], 0, 0..=0),
+        let (records, count, allowed) = match operation {
+            Operation::PutRecord => {
+                let count = usize::from(input.record.is_some());
+                (Vec::from_iter(input.record), count, 1..=1)
+            }
+            Operation::PutRecordBatch => (input.records.first, input.records.count, 1..=MAX_CALL_RECORDS),
+            Operation::DescribeDeliveryStream => (Vec::new(), 0, 0..=0),
         };
         if !allowed.contains(&count) {
             let most = allowed.end();
             return Err(BadCall::Malformed(format!("the call has {count} records; it needs 1 to {most}")));
         }
-        let mut records = Vec::with_capacity(encoded.len());
         let mut bytes = 0;
-        for (index, record) in encoded.iter().enumerate() {
-            let not_base64 = |_| BadCall::Malformed(format!("record {} is not base64", index + 1));
-            let len = base64_simd::STANDARD.decoded_length(record.data.as_bytes()).map_err(not_base64)?;
+        for (index, record) in records.iter().enumerate() {
+            let len = base64_simd::STANDARD.decoded_length(record.data.as_bytes()).map_err(|_| not_base64(index))?;
             check_record(index, len, "")?;
             bytes += len;
-            if bytes <= MAX_CALL_BYTES {
-                records.push(base64_simd::STANDARD.decode_to_vec(record.data.as_bytes()).map_err(not_base64)?);
-            }
         }
         if bytes > MAX_CALL_BYTES {
             return Err(BadCall::TooLarge(format!("the call has {bytes} bytes; the limit is {MAX_CALL_BYTES}")));
         }
         Ok(Self { operation, stream: input.delivery_stream_name, records })
     }
+
+    pub fn record_count(&self) -> usize {
+        self.records.len()
+    }
+
+    /// Writes a record to the start of `out`, and returns its size. All records together are smaller than the body.
+    pub fn decode_record(&self, index: usize, out: &mut [u8]) -> Result<usize, BadCall> {
+        let decoded = base64_simd::STANDARD.decode(self.records[index].data.as_bytes(), out.as_out());
+        decoded.map(|record| record.len()).map_err(|_| not_base64(index))
+    }
+}
+
+fn not_base64(index: usize) -> BadCall {
+    BadCall::Malformed(format!("record {} is not base64", index + 1))
 }
 
 /// `state` says what was done to the record, if anything.

@@ -11,6 +11,7 @@ use super::deadline::Deadline;
 use super::fields::Fields;
 use super::forward::Converter;
 use super::memory::Memory;
+use super::worker::Worker;
 use crate::config::{Ack, Settings};
 use crate::firehose::InstanceId;
 use crate::metrics::Metrics;
@@ -109,27 +110,5 @@ impl Endpoint {
 
     pub fn set_route(&self, route: Route) {
         *self.route.write() = Arc::new(route);
-    }
-}
-
-/// Does long computations on another thread, so that they hold up no other client's answer.
-#[derive(Default)]
-pub struct Worker {
-    /// One job at a time, so that only one holds scratch memory.
-    turn: tokio::sync::Mutex<()>,
-}
-
-impl Worker {
-    /// A job that is not long is done on the spot, which costs less than handing it over.
-    pub async fn run<T: Send + 'static>(&self, is_long: bool, job: impl FnOnce() -> T + Send + 'static) -> T {
-        if !is_long {
-            return job();
-        }
-        let _turn = self.turn.lock().await;
-        match tokio::task::spawn_blocking(job).await {
-            Ok(result) => result,
-            // The runtime is shutting down, and is about to drop this task too.
-            Err(_) => std::future::pending().await,
-        }
     }
 }

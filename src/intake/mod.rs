@@ -16,6 +16,7 @@ mod listen;
 mod memory;
 mod socket;
 mod submission;
+mod worker;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;

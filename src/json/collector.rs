@@ -5,7 +5,7 @@ use std::ops::Range;
 use bytes::Bytes;
 
 use super::error::{Fault, Problem};
-use super::scanner::Object;
+use super::scanner::{Object, scan};
 use super::splitter::Splitter;
 use crate::event::Batch;
 use crate::firehose::limits::MAX_EVENT_BYTES;
@@ -22,6 +22,20 @@ pub struct Collector<'a> {
 impl<'a> Collector<'a> {
     pub fn new(text: &'a Bytes) -> Self {
         Self { text, len: 0, copy: None, count: 0 }
+    }
+
+    /// Adds the lines at the text's start that each hold one object and nothing else, and returns where they end.
+    /// That is nearly always all lines, and saves searching for their ends first. The text is UTF-8 up to `valid_end`.
+    pub fn push_plain_lines(&mut self, valid_end: usize) -> usize {
+        let text = &self.text[..valid_end];
+        while text.get(self.len) == Some(&b'{')
+            && let Ok(object) = scan(text, self.len)
+            && self.is_next_line(&object)
+        {
+            self.len = object.bytes.end + 1;
+            self.count += 1;
+        }
+        self.len
     }
 
     /// Adds all the objects in this part of the text, or none of them. A fault's offset counts from the part's start.
@@ -45,10 +59,9 @@ impl<'a> Collector<'a> {
 
     #[inline]
     fn push(&mut self, object: Object) -> Result<(), Fault> {
-        let (text, Range { start, end }) = (self.text, object.bytes.clone());
-        let is_next_line = start == self.len && text.get(end) == Some(&b'\n') && !object.has_line_break;
-        if self.copy.is_none() && is_next_line && end - start <= MAX_EVENT_BYTES {
-            self.len = end + 1;
+        let text = self.text;
+        if self.is_next_line(&object) {
+            self.len = object.bytes.end + 1;
         } else {
             let copy = self.copy.get_or_insert_with(|| {
                 let mut copy = Vec::with_capacity(text.len() + 1);
@@ -60,6 +73,17 @@ impl<'a> Collector<'a> {
         }
         self.count += 1;
         Ok(())
+    }
+
+    /// Whether the object stands in the text just as it is to be stored, behind the lines so far.
+    #[inline]
+    fn is_next_line(&self, Object { bytes, has_line_break }: &Object) -> bool {
+        let is_line = self.text.get(bytes.end) == Some(&b'\n') && !has_line_break && bytes.len() <= MAX_EVENT_BYTES;
+        is_line && bytes.start == self.len && self.copy.is_none()
+    }
+
+    pub fn count(&self) -> u32 {
+        self.count
     }
 
     pub fn finish(self) -> Batch {

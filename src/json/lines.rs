@@ -136,7 +136,12 @@ impl LineFramer {
     /// The fast path: lines that lie wholly in the chunk are not copied.
     fn take_whole_lines(&mut self, chunk: &mut Bytes, bad_lines: &mut Vec<BadLine>) -> Option<Batch> {
         let mut events = Collector::new(chunk);
-        let (mut start, mut valid_end) = (0, 0);
+        let mut valid_end = Encoding::utf8_valid_up_to(chunk);
+        let mut start = events.push_plain_lines(valid_end);
+        if start > 0 {
+            self.last_byte = b'\n';
+            self.location = Location { line: self.location.line + u64::from(events.count()), column: 1 };
+        }
         while bad_lines.len() < MAX_BAD_LINES
             && let Some(len) = line_end(&chunk[start..], self.last_byte)
         {

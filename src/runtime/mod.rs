@@ -1,6 +1,7 @@
 //! What the process gets from its host: threads, signals, clocks and the log.
 
 mod blocking;
+pub mod buffers;
 pub mod log;
 mod signals;
 mod suspend;

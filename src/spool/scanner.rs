@@ -1,32 +1,23 @@
 //! Finds the intact frames of one file, reading it in bounded pieces.
 
-use std::ops::{DerefMut, Range};
-use std::sync::Arc;
-
-use memmap2::MmapMut;
+use std::ops::Range;
+use std::sync::{Arc, LazyLock};
 
 use super::Error;
 use super::folder::{Folder, NamedFile};
 use super::frame::{HEADER_BYTES, Header, MAGIC, Place};
 use super::segment::SegmentId;
+use crate::runtime::buffers::{Buffer, BufferPool, STEP_BYTES};
 
 pub const READ_BYTES: u64 = 256 << 10;
-/// A frame up to this size is read once. A larger one is read in pieces: for its checksum, and again for its events.
-/// That costs less than fresh memory for all of it.
-const WHOLE_FRAME_BYTES: u64 = 2 * READ_BYTES;
-/// Enough for the largest event and one more read.
-const LARGE_BUFFER_BYTES: usize = 5 * READ_BYTES as usize;
+/// Enough for the largest event and one more read. A frame that fits is read once. A larger one is read in pieces: for
+/// its checksum, and again for its events.
+const BUFFER_BYTES: u64 = 5 * READ_BYTES;
 
-type Buffer = Box<dyn DerefMut<Target = [u8]> + Send>;
-
-/// A large buffer is mapped, or the heap of every thread that has once read a large event would keep its size.
+/// All but small buffers have one size, so that readers pass them on. Only the part that is used takes memory.
 fn allocate(len: usize) -> Buffer {
-    if len > WHOLE_FRAME_BYTES as usize
-        && let Ok(pages) = MmapMut::map_anon(len.max(LARGE_BUFFER_BYTES))
-    {
-        return Box::new(pages);
-    }
-    Box::new(vec![0; len])
+    static BUFFERS: LazyLock<BufferPool> = LazyLock::new(BufferPool::default);
+    BUFFERS.take(if len < STEP_BYTES { len } else { len.max(BUFFER_BYTES as usize) })
 }
 
 /// An intact frame.
@@ -113,7 +104,7 @@ impl Scanner {
 
     fn is_intact(&mut self, frame: &Frame, place: Place, end: u64) -> Result<bool, Error> {
         let payload_bytes = u64::from(frame.header.payload_bytes);
-        let piece_bytes = if payload_bytes <= WHOLE_FRAME_BYTES { payload_bytes } else { READ_BYTES };
+        let piece_bytes = if payload_bytes <= BUFFER_BYTES { payload_bytes } else { READ_BYTES };
         let mut checksum = place.hasher();
         let mut offset = frame.metadata_offset();
         while offset < frame.end_offset() {

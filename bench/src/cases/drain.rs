@@ -11,7 +11,7 @@ use tokio::time::{sleep, sleep_until};
 
 use crate::daemon::Daemon;
 use crate::metrics::settle;
-use crate::misbehaving::Crowd;
+use crate::misbehaving::{Crowd, LOG_KEY};
 use crate::options::{Drain, Load, Misbehaviour, Via};
 use crate::pipes::Pipes;
 use crate::producer::{Producers, connect_all};
@@ -33,7 +33,7 @@ pub async fn measure(run: &Arc<Run>, drain: &Drain) -> Result<Value> {
     run.gate.hang_first(drain.hung);
     let mut watch = Watch::new(run, drain.hung..drain.streams);
     let end = watch.began + Duration::from_secs_f64(drain.seconds);
-    let daemon = Daemon::start(run, Via::Http, &[]).await?;
+    let daemon = Daemon::start(run, Via::Forward, &[LOG_KEY]).await?;
     let crowd = crowd.start(run, drain.streams);
     while Instant::now() < end && !watch.is_drained() {
         sleep(POLL).await;

@@ -10,7 +10,7 @@ use tokio::time::{sleep, timeout};
 use crate::client::{WITHIN, connect, exchange};
 use crate::daemon::Daemon;
 use crate::metrics::settle;
-use crate::misbehaving::Crowd;
+use crate::misbehaving::{Crowd, LOG_KEY};
 use crate::options::{Isolation, Misbehaviour, Shape, Via};
 use crate::polite::{self, Answers, Way};
 use crate::report::{add_fault, conclude, percentiles, round};
@@ -28,12 +28,13 @@ const FILL_REQUEST_BYTES: u64 = 100_000;
 const HEAD_START: Duration = Duration::from_millis(100);
 
 pub async fn measure(run: &Arc<Run>, isolation: &Isolation) -> Result<Value> {
-    // Writers of long lines begin while there is room, so that they block with their lines in the daemon's memory.
+    // Writers of long lines and messages begin while there is room, so that they block with them in the daemon's memory.
     let kinds = Misbehaviour::expand(&isolation.clients);
-    let (early, late): (Vec<_>, Vec<_>) = kinds.iter().partition(|&&kind| kind == Misbehaviour::LongLines);
+    let begins_early = |kind: &&Misbehaviour| matches!(kind, Misbehaviour::LongLines | Misbehaviour::LargeMessages);
+    let (early, late): (Vec<_>, Vec<_>) = kinds.iter().partition(begins_early);
     let crowd = Crowd::new(&late)?;
     run.gate.fail_first(1);
-    let daemon = Daemon::start(run, Via::Http, &[("STANDPIPE_SPOOL__MAX_SIZE", SPOOL_SIZE)]).await?;
+    let daemon = Daemon::start(run, Via::Forward, &[("STANDPIPE_SPOOL__MAX_SIZE", SPOOL_SIZE), LOG_KEY]).await?;
     let early_crowd = Crowd::new(&early)?.start(run, 1);
     post_until_refused(run, FILL_REQUEST_BYTES.div_ceil(run.setup.event_bytes)).await?;
     post_until_refused(run, 1).await?;

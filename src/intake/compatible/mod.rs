@@ -7,9 +7,10 @@ use hyper::StatusCode;
 pub use self::replies::exception;
 use super::context::Context;
 use super::http::{Answer, Credential, Encoding, Exchange, Head, Headers, Refusal, find_stream, key, quoted};
+use super::memory::Buffer;
 use super::submission::DELIVERY_TIMEOUT;
 use crate::config::{self, Compression, StreamSettings};
-use crate::event::{Batch, KeyId, KeyRule};
+use crate::event::{Batch, KeyId, KeyRule, RECORD_PREFIX_BYTES};
 use crate::firehose::wire::{self, BadCall, Call, Operation, TARGET_HEADER};
 use crate::firehose::{INSTANCE_HEADER, gzip};
 use crate::queue::Producer;
@@ -38,10 +39,20 @@ impl SdkCall {
     /// Sets `chosen` to the stream of a put as soon as that is known.
     pub async fn answer(self, exchange: &mut Exchange<'_>, chosen: &mut Option<Producer>) -> Result<Answer, Refusal> {
         let (context, operation) = (exchange.context(), self.operation);
-        let body = exchange.read_body(self.encoding, None).await?;
+        if operation != Operation::DescribeDeliveryStream && context.memory.is_busy() {
+            // So that a full stream's calls take no memory from the others.
+            let name = wire::stream_named_first(exchange.start_of_body().await);
+            *chosen = name.and_then(|name| find_stream(&*context.streams, name).ok());
+        }
+        let body = exchange.read_body(self.encoding, context.max_request_bytes(None), chosen.as_ref()).await?;
+        let (streams, records) = (context.streams.clone(), exchange.buffer_beside(&body)?);
         let is_long = body.len() > QUICK_BYTES;
-        let call = context.worker.run(is_long, move || Call::parse(operation, body.as_ref())).await?;
-        let stream = find_stream(context, &call.stream)?;
+        let decode = move || -> Result<_, Refusal> {
+            let call = Call::parse(operation, body.as_ref())?;
+            let stream = find_stream(&*streams, &call.stream)?;
+            Ok((batch_of(&call, &stream.settings(), records, body.len()), stream))
+        };
+        let (batch, stream) = context.worker.run(is_long, decode).await?;
         if operation == Operation::DescribeDeliveryStream {
             return Ok(replies::description(&stream, self.signed_region).into());
         }
@@ -49,8 +60,7 @@ impl SdkCall {
         if let Some(signed_region) = self.signed_region {
             warn_of_other_region(&stream, &signed_region);
         }
-        let producer = stream.clone();
-        let batch = context.worker.run(is_long, move || batch_of(call, &producer.settings())).await?;
+        let batch = batch?;
         let count = batch.count() as usize;
         exchange.submit(&stream, batch.with_key(self.key), 0, context.default_ack, DELIVERY_TIMEOUT).await?;
         Ok(wire::put_reply(operation, std::iter::repeat_n(None, count)).into())
@@ -96,19 +106,40 @@ fn warn_of_other_region(stream: &Producer, signed: &str) {
     }
 }
 
-fn batch_of(mut call: Call, settings: &StreamSettings) -> Result<Batch, BadCall> {
-    for (index, record) in call.records.iter_mut().enumerate() {
-        if settings.terminate_records && !record.ends_with(b"\n") {
-            record.reserve_exact(1);
-            record.push(b'\n');
-            wire::check_record(index, record.len(), " with its newline")?;
+/// `records` has room for `capacity` bytes. The body's size is enough, as a record's JSON is longer than its prefix
+/// and a newline.
+fn batch_of(
+    call: &Call<'_>,
+    settings: &StreamSettings,
+    mut records: Buffer,
+    capacity: usize,
+) -> Result<Batch, BadCall> {
+    records.overwrite_with(capacity, |out| {
+        let mut end = 0;
+        for index in 0..call.record_count() {
+            let start = end + RECORD_PREFIX_BYTES;
+            let len = write_record(call, index, settings, &mut out[start..])?;
+            out[end..start].copy_from_slice(&(len as u32).to_le_bytes());
+            end = start + len;
         }
-        // Only these records can fail to shrink: JSON never uses a sixth of the byte values.
-        if settings.compression == Compression::Gzip
-            && let Some(compressed_bytes) = gzip::size_if_near_limit(record)
-        {
-            wire::check_record(index, compressed_bytes, " once compressed")?;
-        }
+        Ok::<_, BadCall>(end)
+    })?;
+    Ok(Batch::prefixed(records.into_bytes(), call.record_count() as u32))
+}
+
+/// Returns the record's size as it is stored.
+fn write_record(call: &Call<'_>, index: usize, settings: &StreamSettings, out: &mut [u8]) -> Result<usize, BadCall> {
+    let mut len = call.decode_record(index, out)?;
+    if settings.terminate_records && !out[..len].ends_with(b"\n") {
+        out[len] = b'\n';
+        len += 1;
+        wire::check_record(index, len, " with its newline")?;
     }
-    Ok(Batch::opaque(&call.records))
+    // Only these records can fail to shrink: JSON never uses a sixth of the byte values.
+    if settings.compression == Compression::Gzip
+        && let Some(compressed_bytes) = gzip::size_if_near_limit(&out[..len])
+    {
+        wire::check_record(index, compressed_bytes, " once compressed")?;
+    }
+    Ok(len)
 }

@@ -13,7 +13,7 @@ use tokio::time::{Instant, Sleep, sleep, timeout};
 use super::body::Body;
 use super::closing::Closing;
 use super::framing::Framing;
-use super::head::Head;
+use super::head::{self, Head, MAX_HEAD_BYTES};
 use super::refusal::Refusal;
 use super::reply::Reply;
 use super::request::Request;
@@ -26,6 +26,7 @@ use crate::runtime::until;
 const HEAD_TIMEOUT: Duration = Duration::from_secs(10);
 /// Clients write a head all at once, so one that pauses this long is the first to give way.
 const MAX_PAUSE_IN_HEAD: Duration = Duration::from_millis(50);
+const LONG_HEAD_BYTES: usize = 1 << 10;
 /// Longer than the usual clients keep a connection (Java 17: 20 minutes), so that they close first.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(3600);
 /// A client that takes no answer for this long gets no more of them.
@@ -163,7 +164,9 @@ impl Connection<'_> {
 
     /// Cutting this short may cost the client its answer, but it takes a broken connection for a failure too.
     async fn end_refused(&self, end: impl Future<Output = ()>) {
-        Box::pin(self.wait_for_client(DISCARD_TIMEOUT, until(self.closing.crowded_out_first(), end))).await;
+        if !self.closing.crowded_out().is_cancelled() {
+            Box::pin(self.wait_for_client(DISCARD_TIMEOUT, until(self.closing.crowded_out_first(), end))).await;
+        }
     }
 
     /// For a client that never reads. Waiting for it would block its writes for good.
@@ -209,7 +212,16 @@ impl Connection<'_> {
             sleep(MAX_PAUSE_IN_HEAD).await;
             self.closing.crowded_out_first().await;
         };
-        matches!(until(crowded_out, wire.read_more()).await, Some(Ok(())))
+        let read = async {
+            // The rest of a long head is left with the kernel until all of it has come.
+            let mut pause = Duration::from_millis(1);
+            while wire.unread().len() >= LONG_HEAD_BYTES && !head::may_end_within(&wire.peek(MAX_HEAD_BYTES)) {
+                sleep(pause).await;
+                pause = CLOSE_TIMEOUT.min(2 * pause);
+            }
+            wire.read_more().await
+        };
+        matches!(until(crowded_out, pin!(read)).await, Some(Ok(())))
     }
 
     /// None after `limit`, or sooner if the connection must close. Work that need not wait sets no timer.

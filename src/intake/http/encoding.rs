@@ -9,8 +9,8 @@ use zstd::zstd_safe::{self, DCtx, zstd_sys::ZSTD_ErrorCode};
 use super::head::TRANSFER_ENCODING;
 use super::headers::Headers;
 use super::refusal::Refusal;
-use crate::intake::context::Worker;
 use crate::intake::memory::{BodyLease, Buffer};
+use crate::intake::worker::Worker;
 
 /// Memory is first leased for a body that inflates by this much, and for the limit only if that is too little.
 const USUAL_RATIO: usize = 15;

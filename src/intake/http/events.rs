@@ -4,8 +4,8 @@ use bytes::Bytes;
 
 use super::refusal::Refusal;
 use crate::event::Batch;
-use crate::intake::context::Worker;
 use crate::intake::memory::{Buffer, NoMemory};
+use crate::intake::worker::Worker;
 use crate::json;
 
 /// Splitting more than this is a long job.

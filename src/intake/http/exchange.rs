@@ -4,7 +4,7 @@ use std::slice;
 use std::time::Duration;
 
 use hyper::StatusCode;
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 
 use super::body::Body;
 use super::closing::Closing;
@@ -15,11 +15,14 @@ use crate::event::Batch;
 use crate::intake::context::Context;
 use crate::intake::memory::{BodyLease, Buffer};
 use crate::intake::submission::{Failure, Position, Submission};
-use crate::queue::Producer;
+use crate::queue::{Directory, Producer};
 use crate::runtime::until;
 
 /// How long a request may wait for a sound stream's delivery while another client waits for its connection's slot.
 const WAIT_WHEN_CROWDED: Duration = Duration::from_secs(1);
+/// Enough of a body to hold a stream's name, and how long to wait for it. Some clients write the head by itself.
+const START_BYTES: usize = 128;
+const START_WAIT: Duration = Duration::from_millis(50);
 /// Adding fields to more than this is a long job.
 const QUICK_FIELDS_BYTES: usize = 1 << 20;
 
@@ -31,8 +34,8 @@ pub struct Exchange<'a> {
     lease: BodyLease<'a>,
 }
 
-pub fn find_stream(context: &Context, name: &str) -> Result<Producer, Refusal> {
-    match context.streams.find(name) {
+pub fn find_stream(streams: &dyn Directory, name: &str) -> Result<Producer, Refusal> {
+    match streams.find(name) {
         Ok(Some(stream)) => Ok(stream),
         Ok(None) => Err(Refusal::unknown_stream(name)),
         Err(error) => Err(Refusal::new(StatusCode::INTERNAL_SERVER_ERROR, "write_failed", error.to_string())),
@@ -50,12 +53,27 @@ impl<'a> Exchange<'a> {
         self.context
     }
 
-    /// The whole body, inflated. An SDK's call names its stream only there.
-    pub async fn read_body(&mut self, encoding: Encoding, stream: Option<&Producer>) -> Result<Buffer, Refusal> {
-        let limit = self.context.max_request_bytes(stream);
-        let sent = match stream.and_then(|stream| Some((stream, self.lacking_room(stream, encoding, limit)?))) {
-            Some((stream, bytes)) => Box::pin(self.read_for_full_stream(stream, bytes, limit)).await?,
-            None => self.body.read(limit, &mut self.lease, self.closing.crowded_out()).await?,
+    /// The first bytes of the body, unless they are slow to come.
+    pub async fn start_of_body(&mut self) -> &[u8] {
+        if self.body.wire().unread().len() < START_BYTES && !self.body.has_arrived() {
+            let _ = timeout(START_WAIT, self.body.wire().read_more()).await;
+        }
+        self.body.wire().unread()
+    }
+
+    /// The whole body, inflated. `stream` is the one that it is for, if that is known.
+    pub async fn read_body(
+        &mut self,
+        encoding: Encoding,
+        limit: usize,
+        stream: Option<&Producer>,
+    ) -> Result<Buffer, Refusal> {
+        let sent = if let Some(stream) = stream
+            && let Some(bytes) = self.lacking_room(stream, encoding, limit)
+        {
+            Box::pin(self.read_for_full_stream(stream, bytes, limit)).await?
+        } else {
+            self.body.read(limit, &mut self.lease, self.closing.crowded_out()).await?
         };
         match encoding {
             Encoding::Compressed(compression) if sent.len() > 0 => {
@@ -70,7 +88,8 @@ impl<'a> Exchange<'a> {
         let bytes = match (encoding, self.body.declared_bytes()) {
             (_, Some(bytes)) if bytes > limit as u64 => return None,
             (Encoding::Identity, _) if self.body.has_arrived() => return None,
-            (Encoding::Identity, Some(bytes)) => bytes,
+            // An SDK's call may be larger than what is stored of it.
+            (Encoding::Identity, Some(bytes)) => bytes.min(self.context.max_request_bytes(Some(stream)) as u64),
             _ => stream.last_lacked_bytes(),
         };
         (!stream.has_room(bytes)).then_some(bytes)
@@ -86,6 +105,13 @@ impl<'a> Exchange<'a> {
         self.body.allow_no_pause();
         let read = self.body.read(limit, &mut self.lease, self.closing.crowded_out());
         until(self.closing.crowded_out_first(), read).await.ok_or_else(spool_full)?
+    }
+
+    /// Room for what the body is decoded into. That takes over the body's lease.
+    pub fn buffer_beside(&self, body: &Buffer) -> Result<Buffer, Refusal> {
+        let mut buffer = Buffer::new();
+        self.lease.reserve(&mut buffer, body.len(), body.len())?;
+        Ok(buffer)
     }
 
     /// Stores the batch, and returns when `ack` is met. It was made from `body_bytes`, which it may still hold.

@@ -6,6 +6,7 @@ use std::mem::MaybeUninit;
 use bytes::Bytes;
 use httparse::Status;
 use hyper::{StatusCode, Uri};
+use memchr::memmem;
 
 use super::framing::Framing;
 use super::headers::Headers;
@@ -69,6 +70,12 @@ impl Head<'_> {
         }
         !self.is_http_10 || self.headers.lists("connection", "keep-alive")
     }
+}
+
+/// Whether parsing `input` would come to a result, as it has an empty line or reaches the limit.
+pub fn may_end_within(input: &[u8]) -> bool {
+    let text = input.trim_ascii_start();
+    input.len() >= MAX_HEAD_BYTES || ["\n\r\n", "\n\n"].iter().any(|end| memmem::find(text, end.as_bytes()).is_some())
 }
 
 fn framing_of(headers: Headers<'_>, is_http_10: bool) -> Result<Framing, Refusal> {

@@ -25,7 +25,7 @@ use crate::queue::Producer;
 pub fn stream_of(context: &Context, path: &str, default_stream: &str) -> Result<Option<Producer>, Refusal> {
     let path: Cow<'_, str> = percent_decode_str(path).decode_utf8_lossy();
     let name = match path.strip_suffix('/').unwrap_or(&path) {
-        "" | "/v1/events" => return find_stream(context, default_stream).map(Some),
+        "" | "/v1/events" => return find_stream(&*context.streams, default_stream).map(Some),
         "/v1/flush" => return Ok(None),
         path => path.strip_prefix("/v1/streams/").and_then(|rest| rest.strip_suffix("/events")),
     };
@@ -34,7 +34,7 @@ pub fn stream_of(context: &Context, path: &str, default_stream: &str) -> Result<
         let message = format!("there is no path {}; {advice}", quoted(&path));
         return Err(Refusal::new(StatusCode::NOT_FOUND, "not_found", message));
     };
-    find_stream(context, name).map(Some)
+    find_stream(&*context.streams, name).map(Some)
 }
 
 fn query_of(head: &Head<'_>) -> Result<Query, Refusal> {
@@ -70,8 +70,9 @@ impl Post {
 
     pub async fn answer(&self, exchange: &mut Exchange<'_>, stream: &Producer) -> Result<Answer, Refusal> {
         let context = exchange.context();
-        let text = exchange.read_body(self.encoding, Some(stream)).await?;
-        let (text_bytes, limit) = (text.len(), context.max_request_bytes(Some(stream)));
+        let limit = context.max_request_bytes(Some(stream));
+        let text = exchange.read_body(self.encoding, limit, Some(stream)).await?;
+        let text_bytes = text.len();
         let was_inflated = matches!(self.encoding, Encoding::Compressed(_));
         let batch = events::split(text, was_inflated, limit, &context.worker).await.map_err(|mut refusal| {
             if self.is_form && refusal.code == "invalid_json" {

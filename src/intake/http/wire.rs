@@ -3,10 +3,12 @@
 use std::future::poll_fn;
 use std::io::{self, ErrorKind};
 use std::mem::MaybeUninit;
+use std::os::fd::AsRawFd;
 use std::pin::Pin;
 use std::task::{Poll, ready};
 
 use bytes::{Buf, Bytes};
+use nix::sys::socket::{MsgFlags, recv};
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, ReadBuf};
 
 use crate::intake::memory::{Buffer, FREE_BODY_BYTES};
@@ -14,7 +16,7 @@ use crate::intake::socket::Socket;
 
 const DISCARD_STEP_BYTES: usize = 64 << 10;
 
-trait Duplex: AsyncRead + AsyncWrite + Unpin + Send + Sync {}
+trait Duplex: AsyncRead + AsyncWrite + AsRawFd + Unpin + Send + Sync {}
 
 impl<S: Socket> Duplex for S {}
 
@@ -46,6 +48,15 @@ impl Wire {
         } else {
             self.unread.advance(bytes);
         }
+    }
+
+    /// What is unread, and up to `most_bytes` that the kernel holds behind it. Those stay there.
+    pub fn peek(&self, most_bytes: usize) -> Vec<u8> {
+        let mut bytes = self.unread.to_vec();
+        bytes.resize(self.unread.len() + most_bytes, 0);
+        let peeked = recv(self.socket.as_raw_fd(), &mut bytes[self.unread.len()..], MsgFlags::MSG_PEEK);
+        bytes.truncate(self.unread.len() + peeked.unwrap_or(0));
+        bytes
     }
 
     /// Adds a little to what is unread.

@@ -22,10 +22,12 @@ pub use self::slots::{Slot, TIME_TO_SPEAK};
 pub use self::socket_file::{Permissions, SocketFile};
 use super::context::{Context, Endpoint};
 use super::http::{self, Refusal};
+use super::memory::READ_BYTES;
 use super::socket::Socket;
 use super::{forward, lines};
 use crate::config::{ForwardPlace, Listen};
 use crate::http::{BACKLOG, accept_until, bind};
+use crate::runtime::until;
 
 /// What was bound.
 #[derive(Default)]
@@ -192,15 +194,19 @@ impl Acceptor {
         let takes_lines = self.protocols == Protocols::HttpAndLines || (is_json && endpoint.route().token.is_none());
         let cause = match opening {
             _ if self.protocols == Protocols::Forward => {
-                slot.move_to_lines().await;
+                if !slot.move_to_lines() {
+                    slot.step_back().await;
+                }
                 return Box::pin(forward::serve(context, endpoint, socket, first_bytes)).await;
             }
             Opening::Http => {
-                slot.end_silence().await;
+                slot.step_back().await;
                 return Box::pin(http::serve(context, endpoint, socket, first_bytes, &slot)).await;
             }
             Opening::Lines if takes_lines => {
-                slot.move_to_lines().await;
+                if !slot.move_to_lines() {
+                    Box::pin(self.share_slot_with_lines(&socket, &mut slot)).await;
+                }
                 return Box::pin(lines::serve(context, endpoint, socket, first_bytes)).await;
             }
             // A probe, or a pool's spare connection.
@@ -215,6 +221,17 @@ impl Acceptor {
             Opening::Tls => "TLS is not supported; use http://, not https://",
         };
         Box::pin(http::refuse_connection(context, socket, &slot, Refusal::not_http(cause))).await;
+    }
+
+    /// A full stream's writers get no shared slot, as they would keep it for the length of an outage.
+    async fn share_slot_with_lines(&self, socket: &impl Socket, slot: &mut Slot) {
+        if let Ok(Some(stream)) = self.context.streams.find(&self.endpoint.route().default_stream)
+            && !stream.has_room(READ_BYTES as u64)
+        {
+            slot.step_aside().await;
+            until(socket.stop_the_writer_at(&self.endpoint.stop), stream.wait_for_room(READ_BYTES as u64)).await;
+        }
+        slot.step_back().await;
     }
 }
 

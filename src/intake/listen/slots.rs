@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 
 use crate::intake::give_way::GiveWay;
 use crate::runtime::log::LogLimit;
@@ -20,7 +20,7 @@ use crate::runtime::log::LogLimit;
 pub const TIME_TO_SPEAK: Duration = Duration::from_millis(500);
 /// Most clients have spoken by then, and never change their slot.
 const SILENT_AFTER: Duration = Duration::from_millis(1);
-const SILENT_PER_SHARED: usize = 3;
+const SILENT_PER_SHARED: usize = 4;
 /// Held-up requests give way while fewer than one in this many shared slots are free.
 const SHARED_PER_KEPT_FREE: usize = 16;
 /// Files kept back from clients, for the spools and for calls to Firehose.
@@ -50,7 +50,7 @@ impl Slots {
         let files = files_for_clients().min(Semaphore::MAX_PERMITS);
         let shared = max_connections.min(files);
         let spare_files = if shared < SHARED_PER_RESERVED { 0 } else { files - shared };
-        let for_lines = shared.min(spare_files);
+        let for_lines = (shared / 2).min(spare_files);
         let for_silent = (SILENT_PER_SHARED * shared).min(spare_files - for_lines);
         Self {
             shared: Arc::new(Semaphore::new(shared)),
@@ -67,6 +67,14 @@ impl Slots {
 
     pub fn for_listener(self: &Arc<Self>) -> Arc<ListenerSlots> {
         Arc::new(ListenerSlots { all: self.clone(), reserved: Arc::new(Semaphore::new(self.reserved_per_listener)) })
+    }
+
+    /// If all are taken, the connection that has been silent longest gives way. None if that frees no slot.
+    async fn take_for_silence(&self) -> Option<OwnedSemaphorePermit> {
+        if self.for_silent.available_permits() == 0 && !self.silent.ask() {
+            return None;
+        }
+        timeout(TIME_TO_SPEAK, self.for_silent.clone().acquire_owned()).await.ok()?.ok()
     }
 
     fn warn_of_crowd(&self) {
@@ -137,42 +145,35 @@ impl Slot {
     pub async fn wait_in_silence(&mut self) {
         sleep(SILENT_AFTER).await;
         // Boxed, so that a silent connection is small.
-        if let Some(permit) = Box::pin(self.find_slot_for_silence()).await {
-            (self.permit, self.is_for_silence) = (permit, true);
+        Box::pin(self.step_aside()).await;
+        if self.is_for_silence {
             self.slots.all.silent.asked().await;
-        }
-    }
-
-    /// None if the shared slot must be given up first.
-    async fn find_slot_for_silence(&self) -> Option<OwnedSemaphorePermit> {
-        let all = &self.slots.all;
-        let crowded_out = async {
-            sleep(TIME_TO_SPEAK).await;
+        } else {
+            Box::pin(sleep(TIME_TO_SPEAK)).await;
             self.asked_to_give_way().await;
-        };
-        if all.for_silent.available_permits() == 0 && !all.silent.ask() {
-            crowded_out.await;
-            return None;
-        }
-        tokio::select! {
-            biased;
-            permit = all.for_silent.clone().acquire_owned() => permit.ok(),
-            () = crowded_out => None,
         }
     }
 
-    /// For a connection that has spoken.
-    pub async fn end_silence(&mut self) {
+    /// Takes a shared slot again, if it has stepped aside.
+    pub async fn step_back(&mut self) {
         if std::mem::take(&mut self.is_for_silence) {
             self.permit = Box::pin(self.slots.take_permit()).await;
         }
     }
 
-    /// Frees this slot for one of those that are kept for lines, if one is left.
-    pub async fn move_to_lines(&mut self) {
-        match self.slots.all.for_lines.clone().try_acquire_owned() {
-            Ok(permit) => (self.permit, self.is_for_silence) = (permit, false),
-            Err(_) => self.end_silence().await,
+    /// Frees this slot for one of those that are kept for lines. False if none is left.
+    pub fn move_to_lines(&mut self) -> bool {
+        let Ok(permit) = self.slots.all.for_lines.clone().try_acquire_owned() else { return false };
+        (self.permit, self.is_for_silence) = (permit, false);
+        true
+    }
+
+    /// For a connection that will not be read for long. It waits among the silent ones if it can, but is never closed.
+    pub async fn step_aside(&mut self) {
+        if !self.is_for_silence
+            && let Some(permit) = self.slots.all.take_for_silence().await
+        {
+            (self.permit, self.is_for_silence) = (permit, true);
         }
     }
 }

@@ -13,10 +13,11 @@ use crate::firehose::limits::MAX_RECORD_BYTES;
 use crate::intake::give_way::GiveWay;
 use crate::queue::Producer;
 
-/// The size of a read, if there is memory for it.
+/// The size of a read, if memory is plentiful.
 pub const READ_BYTES: usize = 256 << 10;
+const MIN_LEASED_READ_BYTES: usize = 16 << 10;
 /// This much of a line counts as part of its connection.
-pub const FREE_LINE_BYTES: usize = 4 << 10;
+pub const FREE_LINE_BYTES: usize = 2 << 10;
 /// A line is evicted only if its writer has kept it waiting this long, and another has waited as long for memory.
 pub const EVICT_LINE_AFTER: Duration = Duration::from_secs(5);
 const MAX_OVERDRAFTS: usize = 2;
@@ -57,8 +58,11 @@ pub struct LineLease<'a> {
 impl LineLease<'_> {
     /// Waits until more may be read behind `partial_bytes` of a line, and returns how much.
     pub async fn cover_read(&mut self, partial_bytes: usize, stream: &Producer) -> usize {
-        if self.try_cover(partial_bytes + READ_BYTES) {
-            return READ_BYTES;
+        // Each takes a part of what is free, so that many writers at once still make large reads.
+        let free_bytes = self.pool.limit - self.pool.usage.lock().bytes;
+        let read_bytes = (free_bytes / 8).clamp(MIN_LEASED_READ_BYTES, READ_BYTES);
+        if self.try_cover(partial_bytes + read_bytes) {
+            return read_bytes;
         }
         if partial_bytes < FREE_LINE_BYTES {
             return FREE_LINE_BYTES - partial_bytes;

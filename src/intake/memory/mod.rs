@@ -156,3 +156,19 @@ async fn waited_enough(give_up: Option<&CancellationToken>) {
         None => sleep(MAX_MEMORY_WAIT).await,
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_wait_for_memory_ends_as_soon_as_it_is_given_up() {
+        let (memory, give_up) = (Memory::new(3 << 20, 1 << 20), CancellationToken::new());
+        let mut holder = memory.body_lease();
+        holder.cover(1 << 20, 1 << 20).await.unwrap();
+        let mut waiter = memory.body_lease().giving_up_at(&give_up);
+        assert!(timeout(MAX_MEMORY_WAIT / 2, waiter.cover(1 << 20, 1 << 20)).await.is_err());
+        give_up.cancel();
+        assert!(matches!(timeout(MAX_MEMORY_WAIT / 2, waiter.cover(1 << 20, 1 << 20)).await, Ok(Err(NoMemory))));
+    }
+}

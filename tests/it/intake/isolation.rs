@@ -1,6 +1,7 @@
 //! A full stream, or a crowd that misbehaves, stops nobody else.
 
 use std::io::ErrorKind;
+use std::net::TcpStream;
 use std::thread;
 
 use nix::sys::signal::Signal;
@@ -9,11 +10,13 @@ use super::{
     MIB, allow_many_files, assert_delivers, count, counts, fill_spool, outage, request, wait_for_accepted, zstd,
 };
 use crate::support::client::head;
-use crate::support::{Connection, Setup, Sidecar, event, events};
+use crate::support::{Connection, STREAM, Setup, Sidecar, event, events};
 
 const LIMIT: usize = 128;
 /// More than the limit and a listener's reserve.
 const CROWD: usize = LIMIT + 30;
+/// More than all the slots of all kinds.
+const MULTITUDE: usize = 6 * LIMIT;
 
 fn two_streams() -> Setup {
     allow_many_files();
@@ -34,6 +37,22 @@ fn fill_to_the_brim(sidecar: &Sidecar) -> Vec<String> {
         }
         accepted.push(event);
     }
+}
+
+/// Leaves less room than 100 KB.
+fn fill_without_refusal(sidecar: &Sidecar) {
+    for event in [events(0..16, 1_000_000), events(16..23, 100_000)].concat() {
+        sidecar.post(event).assert_accepted(1);
+    }
+}
+
+fn count_answered(clients: &mut [Connection<TcpStream>]) -> usize {
+    let mut answered = 0;
+    for client in clients {
+        client.socket().set_nonblocking(true).unwrap();
+        answered += usize::from(client.socket().peek(&mut [0]).is_ok());
+    }
+    answered
 }
 
 #[track_caller]
@@ -62,7 +81,7 @@ fn writers_that_a_full_stream_holds_up_lock_nobody_out_and_lose_nothing() {
 fn clients_that_say_nothing_give_way_and_none_loses_a_line_untold() {
     let setup = two_streams_and_few_slots();
     let sidecar = setup.start();
-    let silent: Vec<_> = (0..CROWD).map(|_| sidecar.connect_to_socket()).collect();
+    let silent: Vec<_> = (0..MULTITUDE).map(|_| sidecar.connect_to_socket()).collect();
     assert_other_stream_is_served(&sidecar);
     let mut written = 0;
     for mut client in silent {
@@ -74,15 +93,91 @@ fn clients_that_say_nothing_give_way_and_none_loses_a_line_untold() {
             Err(error) => assert_eq!(error.kind(), ErrorKind::BrokenPipe),
         }
     }
-    assert!(written > 0 && written < CROWD);
+    assert!(written > 0 && written < MULTITUDE);
     assert_eq!(count(&sidecar, "events_accepted_total"), written);
+}
+
+/// Connects a crowd while another stream's client keeps its connection, which fails if that is closed for theirs.
+fn crowd_beside_a_kept_connection<C>(sidecar: &Sidecar, size: usize, join: impl Fn(usize) -> C) -> Vec<C> {
+    let mut kept = sidecar.connect();
+    let mut crowd = Vec::new();
+    for number in 0..size {
+        crowd.push(join(number));
+        kept.request("POST", "/v1/streams/other/events", &[], "{}").unwrap().assert_accepted(1);
+    }
+    crowd
+}
+
+#[test]
+fn more_silent_clients_than_the_limit_cost_nobody_a_connection() {
+    let setup = two_streams_and_few_slots();
+    let sidecar = setup.start();
+    for mut client in crowd_beside_a_kept_connection(&sidecar, 2 * LIMIT, |_| sidecar.connect()) {
+        client.request("POST", "/", &[], "{}").unwrap().assert_accepted(1);
+    }
+}
+
+#[test]
+fn requests_that_a_full_stream_holds_up_give_way_before_any_other_connection() {
+    let setup = two_streams_and_few_slots().set("listen.full_wait", "1h");
+    let sidecar = setup.start();
+    fill_without_refusal(&sidecar);
+    let large = event(0, 100_000);
+    let stalled = head("POST", "/", &[], large.len());
+    for (request, status) in
+        [(request(&large), 503), (stalled, 503), (head("POST", "/v1/flush?timeout=1h", &[], 0), 504)]
+    {
+        let mut crowd = crowd_beside_a_kept_connection(&sidecar, 2 * LIMIT, |_| {
+            let mut client = sidecar.connect();
+            client.write(&request).unwrap();
+            client
+        });
+        assert_eq!(crowd[0].reply().unwrap().status, status);
+    }
+}
+
+#[test]
+fn a_full_streams_writers_leave_the_shared_slots_to_others() {
+    let setup = two_streams_and_few_slots();
+    let sidecar = setup.start();
+    let mut expected = fill_to_the_brim(&sidecar);
+    let lines = events(0..3 * LIMIT, 1000);
+    let write = |number: usize| sidecar.connect_to_socket().write(format!("{}\n", lines[number])).unwrap();
+    crowd_beside_a_kept_connection(&sidecar, lines.len(), write);
+    let mut others: Vec<_> = (0..20).map(|_| Connection::unix(&setup.path("other.sock")).unwrap()).collect();
+    others.iter_mut().for_each(|writer| writer.write("{}\n").unwrap());
+    for writer in others.into_iter().rev() {
+        assert_eq!(writer.half_close(), counts(1, 0));
+    }
+    setup.firehose.recover();
+    expected.extend(lines);
+    wait_for_accepted(&sidecar, expected.len());
+    assert_delivers(&setup, &sidecar, &expected);
+}
+
+#[test]
+fn bodies_for_a_full_stream_wait_for_room_without_memory() {
+    let record = base64_simd::STANDARD.encode_to_string(event(0, 1_000_000));
+    let call = format!(r#"{{"DeliveryStreamName": "{STREAM}", "Record": {{"Data": "{record}"}}}}"#);
+    let sdk_request = head("POST", "/", &["x-amz-target: Firehose_20150804.PutRecord"], call.len()) + &call;
+    for request in [request(&event(0, 1_000_000)), sdk_request] {
+        let setup = two_streams().set("listen.full_wait", "1h");
+        let sidecar = setup.start();
+        fill_without_refusal(&sidecar);
+        // Four times the pool for bodies. Those that get memory must give it up for the other stream's request.
+        let mut crowd = [(); 32].map(|()| sidecar.connect());
+        crowd.iter_mut().for_each(|client| client.write(&request[..100_000]).unwrap());
+        sidecar.post_to("/v1/streams/other/events", &[], events(0..8, 1_000_000).concat()).assert_accepted(8);
+        let refused = count_answered(&mut crowd);
+        assert!(refused < 8, "{refused} had taken memory");
+    }
 }
 
 #[test]
 fn abandoned_waits_and_stalled_bodies_give_way() {
     let flush = head("POST", "/v1/flush?timeout=1h", &[], 0);
     let delivered = head("POST", "/?ack=delivered&timeout=1h", &[], 2) + "{}";
-    for request in [flush, delivered, head("POST", "/", &[], 1000)] {
+    for request in [flush, delivered, head("POST", "/", &[], 1000), "POST / HTTP/1.1\r\n".into()] {
         let setup = two_streams_and_few_slots();
         let sidecar = setup.start();
         sidecar.post("{}").assert_accepted(1);
@@ -139,10 +234,6 @@ fn a_small_post_overtakes_a_hundred_bodies_that_inflate_to_the_limit() {
     sidecar.signal(Signal::SIGCONT);
     last.reply().unwrap().assert_accepted(1);
     sidecar.signal(Signal::SIGSTOP);
-    let mut answered = 0;
-    for client in &mut crowd {
-        client.socket().set_nonblocking(true).unwrap();
-        answered += usize::from(client.socket().peek(&mut [0]).is_ok());
-    }
+    let answered = count_answered(&mut crowd);
     assert!(answered < 50, "{answered} were answered first");
 }

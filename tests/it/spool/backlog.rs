@@ -9,7 +9,7 @@ use std::time::Instant;
 
 use crate::support::stand_in::{Answer, Backend, StandIn, plain_s3};
 use hyper::HeaderMap;
-use standpipe::firehose::wire::Call;
+use standpipe::emulator::protocol::Call;
 
 use super::files::{Files, batch};
 use super::number_from_environment;

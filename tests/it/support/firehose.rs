@@ -7,7 +7,8 @@ use std::sync::Arc;
 use crate::support::stand_in::{Answer, Backend, StandIn, plain_s3};
 use hyper::{HeaderMap, StatusCode};
 use parking_lot::Mutex;
-use standpipe::firehose::wire::{Call, Operation};
+use standpipe::emulator::protocol::Call;
+use standpipe::firehose::wire::Operation;
 
 use super::wait_until;
 

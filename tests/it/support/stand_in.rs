@@ -8,8 +8,8 @@ use hyper::body::Incoming;
 use hyper::{HeaderMap, Request, StatusCode};
 use serde_json::Value;
 pub use standpipe::emulator::protocol::plain_s3;
-use standpipe::emulator::protocol::{description, parse_call, read_body};
-use standpipe::firehose::wire::{self, Call};
+use standpipe::emulator::protocol::{Call, description, parse_call, read_body};
+use standpipe::firehose::wire;
 use standpipe::http::{self, Response};
 use standpipe::runtime::RuntimeThread;
 

@@ -1,22 +1,23 @@
-//! Uses the buffers of large bodies again, as fresh memory costs a page fault for every 4 KiB.
+//! Uses large buffers again, as fresh memory costs a page fault for every 4 KiB.
 //!
 //! Idle buffers never add to the peak: together with those in use, they stay within the most that was ever in use.
 //! They are mapped, because on the heap the gaps between them would stay resident too.
 
+use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 
 use memmap2::MmapMut;
 use parking_lot::Mutex;
 
-/// Larger buffers come in multiples of this, so that similar bodies fit the same one. Smaller ones are not kept.
-const STEP_BYTES: usize = 64 << 10;
+/// Larger buffers come in multiples of this, so that similar sizes fit the same one. Smaller ones are not kept.
+pub const STEP_BYTES: usize = 64 << 10;
 
-/// The size of the buffer that a body of this size gets.
+/// The size of the buffer that is taken for this many bytes.
 pub fn capacity_for(bytes: usize) -> usize {
     if bytes < STEP_BYTES { bytes } else { bytes.next_multiple_of(STEP_BYTES) }
 }
 
-/// The buffers of all streams' calls.
+/// Buffers for one purpose, such as all streams' calls.
 #[derive(Clone, Default)]
 pub struct BufferPool(Arc<Mutex<State>>);
 
@@ -34,24 +35,26 @@ impl State {
     }
 
     fn take(&mut self, capacity: usize) -> Option<MmapMut> {
-        let bytes_in_use = self.bytes_in_use + capacity;
-        self.peak_bytes_in_use = self.peak_bytes_in_use.max(bytes_in_use);
-        let pages = match self.idle.iter().rposition(|idle| idle.len() == capacity) {
+        // Calls of large events differ by an event's size.
+        let fitting = capacity..=capacity + capacity / 4;
+        let pages = match self.idle.iter().rposition(|idle| fitting.contains(&idle.len())) {
             Some(index) => self.idle.remove(index),
             None => {
+                let bytes_in_use = self.bytes_in_use + capacity;
+                self.peak_bytes_in_use = self.peak_bytes_in_use.max(bytes_in_use);
                 while bytes_in_use + self.idle_bytes() > self.peak_bytes_in_use {
                     self.idle.remove(0);
                 }
                 MmapMut::map_anon(capacity).ok()?
             }
         };
-        self.bytes_in_use = bytes_in_use;
+        self.bytes_in_use += pages.len();
         Some(pages)
     }
 }
 
 impl BufferPool {
-    /// A buffer of `len` bytes. They may be those of an earlier body, so all must be overwritten.
+    /// A buffer of `len` bytes. They may be left from an earlier use.
     pub fn take(&self, len: usize) -> Buffer {
         let pages = if len < STEP_BYTES { None } else { self.0.lock().take(capacity_for(len)) };
         let heap = if pages.is_none() { vec![0; len] } else { Vec::new() };
@@ -70,12 +73,20 @@ pub struct Buffer {
 
 impl AsRef<[u8]> for Buffer {
     fn as_ref(&self) -> &[u8] {
+        self
+    }
+}
+
+impl Deref for Buffer {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
         &self.pages.as_deref().unwrap_or(&self.heap)[..self.len]
     }
 }
 
-impl AsMut<[u8]> for Buffer {
-    fn as_mut(&mut self) -> &mut [u8] {
+impl DerefMut for Buffer {
+    fn deref_mut(&mut self) -> &mut [u8] {
         &mut self.pages.as_deref_mut().unwrap_or(&mut self.heap)[..self.len]
     }
 }

@@ -1,6 +1,6 @@
 //! `rejected.ndjson`: lines that are no events. They cannot be refused, so they are kept aside.
 
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
 use serde::Serialize;
@@ -16,6 +16,9 @@ const START_BYTES: usize = 64 << 10;
 const MAX_ESCAPED_BYTES: u64 = 2 << 20;
 /// More than an entry's other fields take.
 const FIELDS_BYTES: u64 = 512;
+/// So many at once are a flood. It is slowed down, or it would take the CPU time that other streams need.
+const FLOOD_INPUTS: usize = 32;
+const FLOOD_PAUSE: Duration = Duration::from_millis(1);
 
 /// Writes one connection's rejected lines.
 pub struct RejectedLines<'a> {
@@ -66,6 +69,9 @@ impl<'a> RejectedLines<'a> {
             return;
         }
         let _turn = self.turn.lock().await;
+        if inputs.len() >= FLOOD_INPUTS {
+            tokio::time::sleep(FLOOD_PAUSE).await;
+        }
         let mut entries = Vec::new();
         for (reason, message, bytes) in inputs {
             entries.push(self.reject(reason, message, bytes.as_ref()));

@@ -76,7 +76,7 @@ impl Scanner<'_> {
             if first != b'"' {
                 return Err(ScanError::syntax(at, "a key must be a string in double quotes"));
             }
-            match scanner.token(strings::skip(scanner.text, at + 1)?) {
+            match scanner.token(strings::skip_key(scanner.text, at + 1)?) {
                 (colon, b':') => {
                     let (at, first) = scanner.token(colon + 1);
                     scanner.value(at, first, depth)

@@ -7,6 +7,17 @@ use super::scanner::ScanError;
 const LANES: usize = 16;
 const BLOCK: usize = 64;
 
+/// Whether a byte stands for itself in a string.
+static IS_PLAIN: [bool; 256] = {
+    let mut table = [false; 256];
+    let mut byte = b' ' as usize;
+    while byte < table.len() {
+        table[byte] = byte != b'"' as usize && byte != b'\\' as usize;
+        byte += 1;
+    }
+    table
+};
+
 /// One bit for each byte, the first byte's lowest.
 #[inline(always)]
 fn mask<const N: usize>(block: &[u8; N], test: impl Fn(u8x16) -> u8x16) -> u64 {
@@ -28,15 +39,32 @@ fn is_control(bytes: u8x16) -> u8x16 {
 /// `at` is behind the opening quote. Returns the offset behind the closing one.
 #[inline(always)]
 pub fn skip(text: &[u8], at: usize) -> Result<usize, ScanError> {
-    // Keys and most values are short and plain.
-    if let Some(start) = text.get(at..).and_then(<[u8]>::first_chunk::<LANES>) {
-        let special = mask(start, |bytes| is(bytes, b'"') | is(bytes, b'\\') | is_control(bytes));
-        let first = special.trailing_zeros() as usize;
-        if start.get(first) == Some(&b'"') {
-            return Ok(at + first + 1);
-        }
+    // Most values are short and plain.
+    match plain_end::<LANES>(text, at).or_else(|| plain_end::<{ 3 * LANES }>(text, at)) {
+        Some(end) => Ok(end),
+        None => skip_blocks(text, at),
     }
-    skip_blocks(text, at)
+}
+
+/// Like [`skip`]. Keys recur from event to event, so the CPU predicts where this loop ends, and need not wait for it.
+#[inline(always)]
+pub fn skip_key(text: &[u8], mut at: usize) -> Result<usize, ScanError> {
+    while let Some(&byte) = text.get(at)
+        && IS_PLAIN[usize::from(byte)]
+    {
+        at += 1;
+    }
+    if text.get(at) == Some(&b'"') { Ok(at + 1) } else { skip_blocks(text, at) }
+}
+
+/// The offset behind the closing quote, if that is among the next `N` bytes and no escape comes before it.
+#[inline(always)]
+fn plain_end<const N: usize>(text: &[u8], at: usize) -> Option<usize> {
+    let block = text.get(at..)?.first_chunk::<N>()?;
+    let quotes = mask(block, |bytes| is(bytes, b'"'));
+    let others = mask(block, |bytes| is(bytes, b'\\') | is_control(bytes));
+    let through_first_quote = quotes ^ quotes.wrapping_sub(1);
+    (quotes != 0 && others & through_first_quote == 0).then(|| at + quotes.trailing_zeros() as usize + 1)
 }
 
 /// Has no branch for the commonest escapes, as their places cannot be predicted.

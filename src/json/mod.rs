@@ -76,14 +76,19 @@ pub fn split(body: &Bytes) -> Result<Batch, Error> {
     Ok(events.finish())
 }
 
+/// The object that `text` is, if it is one valid object and nothing else.
+pub fn only_object(text: &[u8]) -> Option<Object> {
+    if !text.starts_with(b"{") || Encoding::utf8_valid_up_to(text) < text.len() {
+        return None;
+    }
+    scan(text, 0).ok().filter(|object| object.bytes.end == text.len())
+}
+
 /// If `text` is one valid event and nothing else but whitespace, appends it as it is stored, without its newline.
 pub fn write_if_object(text: &[u8], out: &mut Vec<u8>) -> bool {
     let text = text.trim_ascii();
-    if !text.starts_with(b"{") || Encoding::utf8_valid_up_to(text) < text.len() {
-        return false;
-    }
-    let Ok(object) = scanner::scan(text, 0) else { return false };
-    if object.bytes.end < text.len() || collector::write_line(text, object, out).is_err() {
+    let Some(object) = only_object(text) else { return false };
+    if collector::write_line(text, object, out).is_err() {
         return false;
     }
     out.pop();

@@ -2,7 +2,6 @@
 
 use std::borrow::Cow;
 
-use encoding_rs::Encoding;
 use serde::Serialize;
 use uuid::Uuid;
 
@@ -76,10 +75,7 @@ fn write_line(line: &[u8], out: &mut Vec<u8>) {
 }
 
 fn is_event(text: &[u8]) -> bool {
-    text.starts_with(b"{")
-        && text.len() <= MAX_EVENT_BYTES
-        && Encoding::utf8_valid_up_to(text) == text.len()
-        && json::scan(text, 0).is_ok_and(|object| object.bytes.end == text.len())
+    text.len() <= MAX_EVENT_BYTES && json::only_object(text).is_some()
 }
 
 /// The event for a line of text, or for a part of one.

@@ -1,6 +1,8 @@
 //! Why a connection must end: the listener stops, or another client needs its slot.
 
-use std::future::pending;
+use std::future::{pending, poll_fn};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::task::Poll;
 
 use tokio_util::sync::CancellationToken;
 
@@ -9,21 +11,21 @@ use crate::intake::listen::Slot;
 /// Tells a connection's waits when to end.
 pub struct Closing<'a> {
     slot: &'a Slot,
-    /// Cancelled when the current request is to be the last.
-    begun: CancellationToken,
-    /// Cancelled too if that is for another client's sake.
+    /// Set when the current request is to be the last.
+    begun: AtomicBool,
+    /// Cancelled if that is for another client's sake.
     crowded_out: CancellationToken,
 }
 
 impl<'a> Closing<'a> {
     pub fn new(slot: &'a Slot) -> Self {
-        Self { slot, begun: CancellationToken::new(), crowded_out: CancellationToken::new() }
+        Self { slot, begun: AtomicBool::new(false), crowded_out: CancellationToken::new() }
     }
 
-    /// Must run beside the connection's requests. Never returns.
+    /// Must be polled before the connection's requests, in their task. Never returns.
     pub async fn watch(&self, stop: &CancellationToken) {
         tokio::select! {
-            () = stop.cancelled() => self.begun.cancel(),
+            () = stop.cancelled() => self.begun.store(true, Ordering::Relaxed),
             () = self.slot.asked_to_give_way() => self.give_way(),
         }
         pending().await
@@ -31,15 +33,17 @@ impl<'a> Closing<'a> {
 
     fn give_way(&self) {
         self.crowded_out.cancel();
-        self.begun.cancel();
+        self.begun.store(true, Ordering::Relaxed);
     }
 
     pub fn has_begun(&self) -> bool {
-        self.begun.is_cancelled()
+        self.begun.load(Ordering::Relaxed)
     }
 
+    /// Every request waits for this, so it registers no waker. It needs none: the connection's own task begins the
+    /// closing, and polls this afterwards.
     pub async fn begun(&self) {
-        self.begun.cancelled().await;
+        poll_fn(|_| if self.has_begun() { Poll::Ready(()) } else { Poll::Pending }).await;
     }
 
     /// Cancelled when this connection has been asked for its slot.

@@ -221,7 +221,7 @@ fn lambda_parks_before_a_freeze_and_adopts_in_a_later_invocation() {
 /// Set `PARK_MIB` for another size, and `PARK_RANDOM` for events that hardly compress.
 #[test]
 #[ignore = "a measurement, for a release build"]
-fn a_full_spool_is_parked_within_the_default_stop() {
+fn a_full_spool_is_parked_within_the_default_stop_and_then_adopted() {
     let mib: usize = std::env::var("PARK_MIB").map_or(1024, |mib| mib.parse().unwrap());
     let random_bytes = if std::env::var_os("PARK_RANDOM").is_some() { 900 } else { 120 };
     let s3 = S3::start();
@@ -259,4 +259,14 @@ fn a_full_spool_is_parked_within_the_default_stop() {
     );
     let count = |(_, body): &(String, bytes::Bytes)| memchr::memchr_iter(b'\n', &gunzip(body)).count();
     assert_eq!(objects.iter().map(count).sum::<usize>(), accepted);
+
+    setup.firehose.recover();
+    let (adopter, started) = (setup.start(), Instant::now());
+    wait_for_metric(&adopter, "events_adopted_total", accepted);
+    wait_until_empty(&s3);
+    let (seconds, peak_mib) = (started.elapsed().as_secs_f64(), memory_mib(adopter.pid(), "VmHWM"));
+    let metrics = adopter.get("/metrics").body;
+    let cpu_seconds = metrics.lines().find_map(|line| line.strip_prefix("process_cpu_seconds_total ")).unwrap();
+    println!("adopted in {seconds:.1} s, with {cpu_seconds} s of CPU time, peak {peak_mib:.1} MiB");
+    assert_eq!(metric(&adopter, "events_delivered_total"), accepted);
 }

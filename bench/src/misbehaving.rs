@@ -139,7 +139,7 @@ fn clients_of(kind: Misbehaviour) -> io::Result<Vec<Action>> {
             let start = format!("POST / HTTP/1.1\r\nx-filler: {}", "x".repeat(8000));
             vec![Action::Stall(Via::Http, start.into()); 1024]
         }
-        Misbehaviour::UnfinishedLines => vec![Action::Stall(Via::Lines, line(8000).slice(..4000)); 1024],
+        Misbehaviour::UnfinishedLines => vec![Action::Stall(Via::Lines, line(MB).slice(..8000)); 1024],
         Misbehaviour::SdkCalls => vec![Action::Call(base64_simd::STANDARD.encode_to_string(line(MB)).into()); 200],
         Misbehaviour::LargeMessages => vec![Action::Forward(packed_entries(2 * MB)?.into()); 8],
         Misbehaviour::All => Vec::new(),

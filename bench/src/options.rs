@@ -176,7 +176,7 @@ pub enum Misbehaviour {
     AbandonedFlush,
     /// 1,024 clients send all but the end of the largest head.
     UnfinishedHeads,
-    /// 1,024 connections to the socket each write 4 KB of a line, and never end it.
+    /// 1,024 connections to the socket each write 8 KB of a line, and never end it.
     UnfinishedLines,
     /// 200 clients make PutRecord calls of 1 MB.
     SdkCalls,

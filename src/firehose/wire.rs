@@ -84,7 +84,7 @@ struct InputRecord<'a> {
     data: Cow<'a, str>,
 }
 
-/// The stream of a call that begins with these bytes, if they show it. The SDKs write its name first.
+/// The stream of a call that begins with these bytes, if they show it. Most SDKs write its name first.
 pub fn stream_named_first(start: &[u8]) -> Option<&str> {
     let mut rest = start;
     for token in ["{", r#""DeliveryStreamName""#, ":", "\""] {

@@ -51,8 +51,8 @@ pub(super) struct Appends {
     pub next_group: Group,
     /// Room promised to the batches that are queued or being written.
     pub reserved_bytes: u64,
-    /// The size of the latest batch that found no room.
-    pub last_lacked_bytes: u64,
+    /// The size of the latest batch if it found no room, or else zero.
+    pub unfitting_bytes: u64,
     /// Some of what has been answered is only written.
     pub has_unsynced: bool,
     pub closed: bool,
@@ -139,9 +139,10 @@ impl Shared {
         let is_known = || earlier_outcome(&batch, unix_ms(), &self.keys).is_some();
         let bytes = spool::stored_bytes(&batch);
         if !self.has_room(appends, bytes) && !is_known() {
-            appends.last_lacked_bytes = bytes;
+            appends.unfitting_bytes = bytes;
             return Err(batch);
         }
+        appends.unfitting_bytes = 0;
         Ok(self.join_group(appends, Some(batch), durability))
     }
 

@@ -6,9 +6,10 @@ use super::append::{Durability, Receipt, StoreError};
 use super::monitor::Monitor;
 use super::shared::Shared;
 use crate::config::StreamSettings;
-use crate::event::{Batch, Fingerprint};
+use crate::event::{Batch, Fingerprint, KeyId};
 use crate::metrics::StreamMetrics;
 use crate::runtime::log::LogLimit;
+use crate::runtime::time::unix_ms;
 
 /// Appends to one stream's queue. Clones share the queue.
 #[derive(Clone)]
@@ -79,14 +80,14 @@ impl Producer {
         self.shared.has_room(&self.shared.appends.lock(), bytes)
     }
 
-    /// The size of the latest batch that found no room. It is a guess at the size of those that are not known yet.
-    pub fn last_lacked_bytes(&self) -> u64 {
-        self.shared.appends.lock().last_lacked_bytes
+    /// The size of the latest batch if it found no room, or else zero.
+    pub fn unfitting_bytes(&self) -> u64 {
+        self.shared.appends.lock().unfitting_bytes
     }
 
     /// Whether a wait for delivery is likely to be long.
     pub fn is_full_or_failing(&self) -> bool {
-        !self.has_room(self.last_lacked_bytes()) || self.shared.progress.borrow().delivery.ongoing_error().is_some()
+        !self.has_room(self.unfitting_bytes()) || self.shared.progress.borrow().delivery.ongoing_error().is_some()
     }
 
     /// Waits until [`Self::has_room`].
@@ -100,6 +101,11 @@ impl Producer {
             self.shared.send_stored();
             freed.await;
         }
+    }
+
+    /// Whether a request with this key is likely to be a retry, which needs no room.
+    pub fn knows_key(&self, id: KeyId) -> bool {
+        self.shared.keys.find(&Fingerprint { id, body: 0 }, unix_ms()).is_some()
     }
 
     /// The request with this key has succeeded. The keys of the others are kept longer.

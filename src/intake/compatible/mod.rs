@@ -39,13 +39,15 @@ impl SdkCall {
     /// Sets `chosen` to the stream of a put as soon as that is known.
     pub async fn answer(self, exchange: &mut Exchange<'_>, chosen: &mut Option<Producer>) -> Result<Answer, Refusal> {
         let (context, operation) = (exchange.context(), self.operation);
+        let mut likely_stream = None;
         if operation != Operation::DescribeDeliveryStream && context.memory.is_busy() {
             // So that a full stream's calls take no memory from the others.
             let name = wire::stream_named_first(exchange.start_of_body().await);
-            *chosen = name.and_then(|name| find_stream(&*context.streams, name).ok());
+            likely_stream = name.and_then(|name| find_stream(&*context.streams, name).ok());
         }
-        let body = exchange.read_body(self.encoding, context.max_request_bytes(None), chosen.as_ref()).await?;
-        let (streams, records) = (context.streams.clone(), exchange.buffer_beside(&body)?);
+        let read = exchange.read_body(self.encoding, context.max_request_bytes(None), likely_stream.as_ref(), self.key);
+        let body = read.await.inspect_err(|_| *chosen = likely_stream)?;
+        let (streams, records) = (context.streams.clone(), exchange.buffer_for_decoding(&body)?);
         let is_long = body.len() > QUICK_BYTES;
         let decode = move || -> Result<_, Refusal> {
             let call = Call::parse(operation, body.as_ref())?;
@@ -106,8 +108,8 @@ fn warn_of_other_region(stream: &Producer, signed: &str) {
     }
 }
 
-/// `records` has room for `capacity` bytes. The body's size is enough, as a record's JSON is longer than its prefix
-/// and a newline.
+/// `records` has room for `capacity` bytes. The body's size is enough, as a record's JSON is at least as long as its
+/// prefix and a newline.
 fn batch_of(
     call: &Call<'_>,
     settings: &StreamSettings,

@@ -13,7 +13,7 @@ use tokio::time::{Instant, sleep};
 use super::decode::{Framer, Problem, SplitLines};
 use crate::intake::context::Context;
 use crate::intake::http::{Compression, Refusal};
-use crate::intake::memory::{BodyLease, Buffer, EVICT_LINE_AFTER, FREE_LINE_BYTES, LineLease, READ_BYTES};
+use crate::intake::memory::{BodyLease, Buffer, EVICT_LINE_AFTER, LineLease, READ_BYTES};
 use crate::intake::socket::Socket;
 use crate::queue::Producer;
 
@@ -135,7 +135,7 @@ impl<'a> Inbox<'a> {
             biased;
             has_more = socket.has_more() => if has_more { Input::More } else { Input::End },
             () = line_is_due => Input::More,
-            () = eviction, if self.buffer.len() > FREE_LINE_BYTES => Input::Eviction,
+            () = eviction, if self.buffer.len() > self.line_lease.free_bytes() => Input::Eviction,
         };
         split_lines.note_wait(started.elapsed());
         if self.buffer.len() > 0 {

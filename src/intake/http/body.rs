@@ -64,6 +64,11 @@ impl Body {
         self.declared_bytes().is_some_and(|bytes| bytes <= self.wire.unread().len() as u64)
     }
 
+    /// Whether more of it will come without being asked for.
+    pub fn is_on_its_way(&self) -> bool {
+        !self.has_arrived() && !self.expects_continue
+    }
+
     /// The client then counts as stalled whenever it is waited for.
     pub fn allow_no_pause(&mut self) {
         self.max_pause = Duration::ZERO;

@@ -36,6 +36,10 @@ impl<'a> Closing<'a> {
         self.begun.store(true, Ordering::Relaxed);
     }
 
+    pub fn slot(&self) -> &Slot {
+        self.slot
+    }
+
     pub fn has_begun(&self) -> bool {
         self.begun.load(Ordering::Relaxed)
     }
@@ -52,7 +56,7 @@ impl<'a> Closing<'a> {
     }
 
     /// Returns when it is asked. This is for a wait that is likely to come to nothing, so it is asked before others.
-    pub async fn crowded_out_first(&self) {
+    pub async fn crowded_out_while_held_up(&self) {
         tokio::select! {
             biased;
             () = self.crowded_out.cancelled() => {}

@@ -77,7 +77,7 @@ async fn wait_for_close(mut wire: Wire) {
 }
 
 /// What a request's head has said.
-struct Begun {
+struct HeadSummary {
     request: Request,
     reply: Reply,
     framing: Framing,
@@ -125,8 +125,8 @@ impl Connection<'_> {
 
     /// Returns the wire if another request may follow.
     async fn serve_request(&self, mut wire: Wire) -> Option<Wire> {
-        let Begun { request, mut reply, framing, expects_continue } = match self.read_head(&mut wire).await {
-            Ok(begun) => begun?,
+        let HeadSummary { request, mut reply, framing, expects_continue } = match self.read_head(&mut wire).await {
+            Ok(summary) => summary?,
             Err(refusal) => {
                 self.end_refused(refuse(self.context, wire, refusal)).await;
                 return None;
@@ -165,7 +165,7 @@ impl Connection<'_> {
     /// Cutting this short may cost the client its answer, but it takes a broken connection for a failure too.
     async fn end_refused(&self, end: impl Future<Output = ()>) {
         if !self.closing.crowded_out().is_cancelled() {
-            Box::pin(self.wait_for_client(DISCARD_TIMEOUT, until(self.closing.crowded_out_first(), end))).await;
+            Box::pin(self.wait_for_client(DISCARD_TIMEOUT, until(self.closing.crowded_out_while_held_up(), end))).await;
         }
     }
 
@@ -178,12 +178,12 @@ impl Connection<'_> {
     }
 
     /// None if the connection ends first.
-    async fn read_head(&self, wire: &mut Wire) -> Result<Option<Begun>, Refusal> {
+    async fn read_head(&self, wire: &mut Wire) -> Result<Option<HeadSummary>, Refusal> {
         let read = async {
             loop {
-                if let Some((len, begun)) = Head::parse(wire.unread(), |head| (head.len, self.begin(head)))? {
+                if let Some((len, summary)) = Head::parse(wire.unread(), |head| (head.len, self.summarise(head)))? {
                     wire.skip(len);
-                    return Ok(Some(begun));
+                    return Ok(Some(summary));
                 }
                 if !Box::pin(self.read_more_of_head(wire)).await {
                     return Ok(None);
@@ -197,8 +197,8 @@ impl Connection<'_> {
         }
     }
 
-    fn begin(&self, head: &Head<'_>) -> Begun {
-        Begun {
+    fn summarise(&self, head: &Head<'_>) -> HeadSummary {
+        HeadSummary {
             request: Request::new(self.context, self.endpoint, head),
             reply: Reply::to(head),
             framing: head.framing,
@@ -210,12 +210,15 @@ impl Connection<'_> {
     async fn read_more_of_head(&self, wire: &mut Wire) -> bool {
         let crowded_out = async {
             sleep(MAX_PAUSE_IN_HEAD).await;
-            self.closing.crowded_out_first().await;
+            self.closing.crowded_out_while_held_up().await;
         };
         let read = async {
-            // The rest of a long head is left with the kernel until all of it has come.
+            // In a crowd, the rest of a long head is left with the kernel until all of it has come.
             let mut pause = Duration::from_millis(1);
-            while wire.unread().len() >= LONG_HEAD_BYTES && !head::may_end_within(&wire.peek(MAX_HEAD_BYTES)) {
+            while wire.unread().len() >= LONG_HEAD_BYTES
+                && self.closing.slot().is_one_of_many()
+                && !head::may_end_within(&wire.peek(MAX_HEAD_BYTES))
+            {
                 sleep(pause).await;
                 pause = CLOSE_TIMEOUT.min(2 * pause);
             }

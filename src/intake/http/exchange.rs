@@ -1,7 +1,7 @@
 //! The steps that both HTTP APIs take with a request: reading its body, storing its events, and waiting.
 
 use std::slice;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use hyper::StatusCode;
 use tokio::time::{sleep, timeout};
@@ -11,7 +11,7 @@ use super::closing::Closing;
 use super::encoding::Encoding;
 use super::refusal::Refusal;
 use crate::config::Ack;
-use crate::event::Batch;
+use crate::event::{Batch, KeyId, KeyRule};
 use crate::intake::context::Context;
 use crate::intake::memory::{BodyLease, Buffer};
 use crate::intake::submission::{Failure, Position, Submission};
@@ -32,6 +32,8 @@ pub struct Exchange<'a> {
     closing: &'a Closing<'a>,
     body: &'a mut Body,
     lease: BodyLease<'a>,
+    /// What is left of `listen.full_wait`.
+    full_wait: Duration,
 }
 
 pub fn find_stream(streams: &dyn Directory, name: &str) -> Result<Producer, Refusal> {
@@ -46,7 +48,7 @@ impl<'a> Exchange<'a> {
     pub fn new(context: &'a Context, closing: &'a Closing<'a>, body: &'a mut Body) -> Self {
         // A request that waits for memory gives its slot to a new client, whose request may need none.
         let lease = context.memory.body_lease().giving_up_at(closing.crowded_out());
-        Self { context, closing, body, lease }
+        Self { context, closing, body, lease, full_wait: context.full_wait }
     }
 
     pub fn context(&self) -> &'a Context {
@@ -55,7 +57,7 @@ impl<'a> Exchange<'a> {
 
     /// The first bytes of the body, unless they are slow to come.
     pub async fn start_of_body(&mut self) -> &[u8] {
-        if self.body.wire().unread().len() < START_BYTES && !self.body.has_arrived() {
+        if self.body.wire().unread().len() < START_BYTES && self.body.is_on_its_way() {
             let _ = timeout(START_WAIT, self.body.wire().read_more()).await;
         }
         self.body.wire().unread()
@@ -67,9 +69,11 @@ impl<'a> Exchange<'a> {
         encoding: Encoding,
         limit: usize,
         stream: Option<&Producer>,
+        key: Option<(KeyId, KeyRule)>,
     ) -> Result<Buffer, Refusal> {
         let sent = if let Some(stream) = stream
-            && let Some(bytes) = self.lacking_room(stream, encoding, limit)
+            && let Some(bytes) = self.room_to_wait_for(stream, encoding, limit)
+            && !key.is_some_and(|(id, _)| stream.knows_key(id))
         {
             Box::pin(self.read_for_full_stream(stream, bytes, limit)).await?
         } else {
@@ -83,32 +87,35 @@ impl<'a> Exchange<'a> {
         }
     }
 
-    /// The room to wait for, if the stream is full and the body is going to take memory.
-    fn lacking_room(&self, stream: &Producer, encoding: Encoding, limit: usize) -> Option<u64> {
+    /// None unless the stream is full and the body is going to take memory.
+    fn room_to_wait_for(&self, stream: &Producer, encoding: Encoding, limit: usize) -> Option<u64> {
         let bytes = match (encoding, self.body.declared_bytes()) {
             (_, Some(bytes)) if bytes > limit as u64 => return None,
             (Encoding::Identity, _) if self.body.has_arrived() => return None,
             // An SDK's call may be larger than what is stored of it.
             (Encoding::Identity, Some(bytes)) => bytes.min(self.context.max_request_bytes(Some(stream)) as u64),
-            _ => stream.last_lacked_bytes(),
+            // Its size is not known yet, but is likely to be that of the others.
+            _ => stream.unfitting_bytes(),
         };
         (!stream.has_room(bytes)).then_some(bytes)
     }
 
-    /// The body may be a retry, or invalid, or fit after all. So it is read, unless others need the memory.
+    /// The body may be invalid, or fit after all. So it is read, unless others need the memory.
     async fn read_for_full_stream(&mut self, stream: &Producer, bytes: u64, limit: usize) -> Result<Buffer, Refusal> {
         let spool_full = || Refusal::of_failure(&Failure::spool_full(stream), 1);
         if self.context.memory.is_busy() {
+            let started = Instant::now();
             until(self.waited_enough_for_room(), stream.wait_for_room(bytes)).await.ok_or_else(spool_full)?;
+            self.full_wait = self.full_wait.saturating_sub(started.elapsed());
             return self.body.read(limit, &mut self.lease, self.closing.crowded_out()).await;
         }
         self.body.allow_no_pause();
         let read = self.body.read(limit, &mut self.lease, self.closing.crowded_out());
-        until(self.closing.crowded_out_first(), read).await.ok_or_else(spool_full)?
+        until(self.closing.crowded_out_while_held_up(), read).await.ok_or_else(spool_full)?
     }
 
-    /// Room for what the body is decoded into. That takes over the body's lease.
-    pub fn buffer_beside(&self, body: &Buffer) -> Result<Buffer, Refusal> {
+    /// It is filled while the body still exists, but only one such job runs at a time. Then it has the body's lease.
+    pub fn buffer_for_decoding(&self, body: &Buffer) -> Result<Buffer, Refusal> {
         let mut buffer = Buffer::new();
         self.lease.reserve(&mut buffer, body.len(), body.len())?;
         Ok(buffer)
@@ -150,9 +157,9 @@ impl<'a> Exchange<'a> {
     /// A request that waits for a full spool keeps nothing from other streams' requests.
     async fn waited_enough_for_room(&self) {
         tokio::select! {
-            () = sleep(self.context.full_wait) => {}
+            () = sleep(self.full_wait) => {}
             () = self.lease.asked_to_give_way() => {}
-            () = self.closing.crowded_out_first() => {}
+            () = self.closing.crowded_out_while_held_up() => {}
             () = self.context.deadline.half_gone() => {}
         }
     }
@@ -164,7 +171,7 @@ impl<'a> Exchange<'a> {
             if !streams.iter().any(Producer::is_full_or_failing) {
                 sleep(WAIT_WHEN_CROWDED).await;
             }
-            self.closing.crowded_out_first().await;
+            self.closing.crowded_out_while_held_up().await;
         };
         tokio::select! {
             () = crowded_out => {}

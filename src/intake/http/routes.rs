@@ -71,7 +71,7 @@ impl Post {
     pub async fn answer(&self, exchange: &mut Exchange<'_>, stream: &Producer) -> Result<Answer, Refusal> {
         let context = exchange.context();
         let limit = context.max_request_bytes(Some(stream));
-        let text = exchange.read_body(self.encoding, limit, Some(stream)).await?;
+        let text = exchange.read_body(self.encoding, limit, Some(stream), self.key).await?;
         let text_bytes = text.len();
         let was_inflated = matches!(self.encoding, Encoding::Compressed(_));
         let batch = events::split(text, was_inflated, limit, &context.worker).await.map_err(|mut refusal| {

@@ -13,7 +13,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 
 pub use self::rejected::RejectedLines;
 use super::context::{Context, Endpoint};
-use super::memory::{EVICT_LINE_AFTER, FREE_LINE_BYTES, LineLease, READ_BYTES};
+use super::memory::{EVICT_LINE_AFTER, LineLease, READ_BYTES};
 use super::socket::Socket;
 use super::submission::{DELIVERY_TIMEOUT, Submission};
 use crate::event::Batch;
@@ -24,11 +24,28 @@ use crate::queue::Producer;
 /// How long whole events wait for their line to end. Some writers put nothing between events.
 const RELEASE_AFTER: Duration = Duration::from_millis(500);
 
-/// `first_bytes` were read from the socket already.
-pub async fn serve(context: &Context, endpoint: &Endpoint, mut socket: impl Socket, first_bytes: Bytes) {
+/// The listener's stream, or else the answer for its writer.
+pub fn find_stream(context: &Context, endpoint: &Endpoint) -> Result<Producer, Value> {
     let name = &endpoint.route().default_stream;
-    let answer = match context.streams.find(name) {
-        Ok(Some(stream)) => {
+    if let Ok(Some(stream)) = context.streams.find(name) {
+        return Ok(stream);
+    }
+    if context.log_limit.allows("lines without a stream") {
+        tracing::warn!(stream = name, "refused a JSON Lines connection: the stream is not running");
+    }
+    Err(error_body("unknown_stream", &format!("stream {name} is not running; nothing was stored")))
+}
+
+/// `first_bytes` were read from the socket already.
+pub async fn serve(
+    context: &Context,
+    endpoint: &Endpoint,
+    mut socket: impl Socket,
+    stream: Result<Producer, Value>,
+    first_bytes: Bytes,
+) {
+    let answer = match stream {
+        Ok(stream) => {
             let mut session = Session::new(context, &stream);
             tokio::select! {
                 biased;
@@ -37,12 +54,7 @@ pub async fn serve(context: &Context, endpoint: &Endpoint, mut socket: impl Sock
             }
             session.answer().await
         }
-        Ok(None) | Err(_) => {
-            if context.log_limit.allows("lines without a stream") {
-                tracing::warn!(stream = name, "refused a JSON Lines connection: the stream is not running");
-            }
-            error_body("unknown_stream", &format!("stream {name} is not running; nothing was stored"))
-        }
+        Err(refusal) => refusal,
     };
     // Most writers just close.
     let _ = socket.write_all(format!("{answer}\n").as_bytes()).await;
@@ -148,7 +160,7 @@ impl<'a> Session<'a> {
                 None => pending().await,
             }
         };
-        if self.framer.partial_bytes() < FREE_LINE_BYTES {
+        if self.framer.partial_bytes() < self.lease.free_bytes() {
             return tokio::select! {
                 biased;
                 readable = socket.readable() => readable.err().map(|_| Input::End),
@@ -165,7 +177,7 @@ impl<'a> Session<'a> {
             // This makes sure, so that a line never waits for memory with nothing to read.
             has_more = socket.has_more() => (!has_more).then_some(Input::End),
             () = pause => Some(Input::Pause),
-            () = eviction, if self.framer.partial_bytes() > FREE_LINE_BYTES => Some(Input::Eviction),
+            () = eviction, if self.framer.partial_bytes() > self.lease.free_bytes() => Some(Input::Eviction),
         };
         self.waited += started.elapsed();
         input

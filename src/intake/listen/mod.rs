@@ -4,6 +4,7 @@ mod opening;
 mod slots;
 mod socket_file;
 mod unix;
+mod writers;
 
 use std::io::{self, ErrorKind};
 use std::net::{Ipv6Addr, SocketAddr};
@@ -20,9 +21,9 @@ use self::opening::Opening;
 use self::slots::{ListenerSlots, Slots};
 pub use self::slots::{Slot, TIME_TO_SPEAK};
 pub use self::socket_file::{Permissions, SocketFile};
+use self::writers::WaitingWriters;
 use super::context::{Context, Endpoint};
 use super::http::{self, Refusal};
-use super::memory::READ_BYTES;
 use super::socket::Socket;
 use super::{forward, lines};
 use crate::config::{ForwardPlace, Listen};
@@ -157,6 +158,7 @@ impl Server {
             endpoint,
             protocols,
             slots: self.slots.for_listener(),
+            writers: WaitingWriters::default(),
             tasks: self.tasks.clone(),
         })
     }
@@ -176,6 +178,7 @@ struct Acceptor {
     endpoint: Arc<Endpoint>,
     protocols: Protocols,
     slots: Arc<ListenerSlots>,
+    writers: WaitingWriters,
     tasks: TaskTracker,
 }
 
@@ -195,19 +198,24 @@ impl Acceptor {
         let cause = match opening {
             _ if self.protocols == Protocols::Forward => {
                 if !slot.move_to_lines() {
-                    slot.step_back().await;
+                    slot.unpark().await;
                 }
                 return Box::pin(forward::serve(context, endpoint, socket, first_bytes)).await;
             }
             Opening::Http => {
-                slot.step_back().await;
+                slot.unpark().await;
                 return Box::pin(http::serve(context, endpoint, socket, first_bytes, &slot)).await;
             }
             Opening::Lines if takes_lines => {
-                if !slot.move_to_lines() {
-                    Box::pin(self.share_slot_with_lines(&socket, &mut slot)).await;
+                // Found now, so that no reload can take the stream from lines that have been written.
+                let stream = lines::find_stream(context, endpoint);
+                if let Ok(stream) = &stream
+                    && !slot.move_to_lines()
+                {
+                    let wait = self.writers.wait_for_slot(&socket, &first_bytes, stream, &mut slot);
+                    Box::pin(until(socket.stop_the_writer_at(&endpoint.stop), wait)).await;
                 }
-                return Box::pin(lines::serve(context, endpoint, socket, first_bytes)).await;
+                return Box::pin(lines::serve(context, endpoint, socket, stream, first_bytes)).await;
             }
             // A probe, or a pool's spare connection.
             Opening::Lines if first_bytes.trim_ascii().is_empty() => return,
@@ -221,17 +229,6 @@ impl Acceptor {
             Opening::Tls => "TLS is not supported; use http://, not https://",
         };
         Box::pin(http::refuse_connection(context, socket, &slot, Refusal::not_http(cause))).await;
-    }
-
-    /// A full stream's writers get no shared slot, as they would keep it for the length of an outage.
-    async fn share_slot_with_lines(&self, socket: &impl Socket, slot: &mut Slot) {
-        if let Ok(Some(stream)) = self.context.streams.find(&self.endpoint.route().default_stream)
-            && !stream.has_room(READ_BYTES as u64)
-        {
-            slot.step_aside().await;
-            until(socket.stop_the_writer_at(&self.endpoint.stop), stream.wait_for_room(READ_BYTES as u64)).await;
-        }
-        slot.step_back().await;
     }
 }
 

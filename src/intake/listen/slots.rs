@@ -3,26 +3,28 @@
 //! A new client waits in the kernel behind all that came before it, so slots must be quick to get:
 //!
 //! - Requests that a full or failing stream holds up give way before the slots run out.
-//! - Connections that say nothing have slots of their own, and cost little there.
-//! - So have connections of lines, which are never closed for another, and so has each listener.
+//! - A connection that is not being read is parked, in a slot that takes little memory.
+//! - Connections of lines are never closed for another, so they have slots of their own.
+//! - Each listener has a few slots that no other can take.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::sync::{Mutex, OwnedSemaphorePermit, Semaphore};
 use tokio::time::{sleep, timeout};
 
 use crate::intake::give_way::GiveWay;
 use crate::runtime::log::LogLimit;
 
-/// How long a client may keep a shared slot without sending its first bytes, if another needs it.
+/// How long a client has to send its first bytes before it can be asked to give way.
 pub const TIME_TO_SPEAK: Duration = Duration::from_millis(500);
 /// Most clients have spoken by then, and never change their slot.
 const SILENT_AFTER: Duration = Duration::from_millis(1);
-const SILENT_PER_SHARED: usize = 4;
+const PARKED_PER_SHARED: usize = 4;
 /// Held-up requests give way while fewer than one in this many shared slots are free.
 const SHARED_PER_KEPT_FREE: usize = 16;
+const MANY_CONNECTIONS: usize = 128;
 /// Files kept back from clients, for the spools and for calls to Firehose.
 const RESERVED_FILES: u64 = 256;
 /// Each listener has one slot of its own for this many shared ones. A lower limit than this is kept exactly.
@@ -34,13 +36,15 @@ const ASK_AGAIN_AFTER: Duration = Duration::from_millis(1);
 pub struct Slots {
     shared: Arc<Semaphore>,
     for_lines: Arc<Semaphore>,
-    for_silent: Arc<Semaphore>,
+    for_parked: Arc<Semaphore>,
+    shared_count: usize,
     kept_free: usize,
     reserved_per_listener: usize,
     /// Who gives up a shared slot first.
     held_up: GiveWay,
     /// Who does if nobody is held up.
-    others: GiveWay,
+    any_http: GiveWay,
+    /// Who gives up a slot for parking.
     silent: GiveWay,
     log_limit: LogLimit,
 }
@@ -51,30 +55,40 @@ impl Slots {
         let shared = max_connections.min(files);
         let spare_files = if shared < SHARED_PER_RESERVED { 0 } else { files - shared };
         let for_lines = (shared / 2).min(spare_files);
-        let for_silent = (SILENT_PER_SHARED * shared).min(spare_files - for_lines);
+        let for_parked = (PARKED_PER_SHARED * shared).min(spare_files - for_lines);
         Self {
             shared: Arc::new(Semaphore::new(shared)),
             for_lines: Arc::new(Semaphore::new(for_lines)),
-            for_silent: Arc::new(Semaphore::new(for_silent)),
+            for_parked: Arc::new(Semaphore::new(for_parked)),
+            shared_count: shared,
             kept_free: shared / SHARED_PER_KEPT_FREE,
             reserved_per_listener: shared / SHARED_PER_RESERVED,
             held_up: GiveWay::default(),
-            others: GiveWay::default(),
+            any_http: GiveWay::default(),
             silent: GiveWay::default(),
             log_limit: LogLimit::default(),
         }
     }
 
     pub fn for_listener(self: &Arc<Self>) -> Arc<ListenerSlots> {
-        Arc::new(ListenerSlots { all: self.clone(), reserved: Arc::new(Semaphore::new(self.reserved_per_listener)) })
+        let reserved = Arc::new(Semaphore::new(self.reserved_per_listener));
+        Arc::new(ListenerSlots { all: self.clone(), reserved, turn: Mutex::default() })
     }
 
-    /// If all are taken, the connection that has been silent longest gives way. None if that frees no slot.
-    async fn take_for_silence(&self) -> Option<OwnedSemaphorePermit> {
-        if self.for_silent.available_permits() == 0 && !self.silent.ask() {
+    /// If shared slots are short, asks the holder that has listened longest. False if nobody was asked.
+    fn ask_if_short(&self, holders: &GiveWay) -> bool {
+        let has_asked = self.shared.available_permits() < self.kept_free && holders.ask();
+        if has_asked {
+            self.warn_of_crowd();
+        }
+        has_asked
+    }
+
+    async fn take_for_parking(&self) -> Option<OwnedSemaphorePermit> {
+        if self.for_parked.available_permits() == 0 && !self.ask_if_short(&self.silent) {
             return None;
         }
-        timeout(TIME_TO_SPEAK, self.for_silent.clone().acquire_owned()).await.ok()?.ok()
+        timeout(TIME_TO_SPEAK, self.for_parked.clone().acquire_owned()).await.ok()?.ok()
     }
 
     fn warn_of_crowd(&self) {
@@ -88,28 +102,29 @@ impl Slots {
 pub struct ListenerSlots {
     all: Arc<Slots>,
     reserved: Arc<Semaphore>,
+    /// Of those that wait for a slot, only the first asks others to give way.
+    turn: Mutex<()>,
 }
 
 impl ListenerSlots {
     /// Waits for a slot for a new connection.
     pub async fn take(self: &Arc<Self>) -> Slot {
-        Slot { permit: self.take_permit().await, slots: self.clone(), is_for_silence: false }
+        Slot { permit: self.take_permit().await, slots: self.clone(), is_parked: false }
     }
 
     /// Takes a shared slot, or else one of the listener's own. If there is neither, others are asked to give way.
     async fn take_permit(&self) -> OwnedSemaphorePermit {
         let (all, reserved) = (&*self.all, &self.reserved);
-        if all.shared.available_permits() < all.kept_free && all.held_up.ask() {
-            all.warn_of_crowd();
-        }
+        all.ask_if_short(&all.held_up);
         if let Ok(permit) = all.shared.clone().try_acquire_owned().or_else(|_| reserved.clone().try_acquire_owned()) {
             return permit;
         }
         all.warn_of_crowd();
+        let _turn = self.turn.lock().await;
         let keep_asking = async {
             loop {
                 if !all.held_up.ask() {
-                    all.others.ask();
+                    all.any_http.ask();
                 }
                 sleep(ASK_AGAIN_AFTER).await;
             }
@@ -127,13 +142,13 @@ impl ListenerSlots {
 pub struct Slot {
     slots: Arc<ListenerSlots>,
     permit: OwnedSemaphorePermit,
-    is_for_silence: bool,
+    is_parked: bool,
 }
 
 impl Slot {
     /// Returns when a new client waits for a slot, nobody is held up, and this connection has listened longest.
     pub async fn asked_to_give_way(&self) {
-        self.slots.all.others.asked().await;
+        self.slots.all.any_http.asked().await;
     }
 
     /// For a connection that is getting nowhere. Returns when slots are short, and it has been held up longest.
@@ -145,18 +160,20 @@ impl Slot {
     pub async fn wait_in_silence(&mut self) {
         sleep(SILENT_AFTER).await;
         // Boxed, so that a silent connection is small.
-        Box::pin(self.step_aside()).await;
-        if self.is_for_silence {
-            self.slots.all.silent.asked().await;
-        } else {
-            Box::pin(sleep(TIME_TO_SPEAK)).await;
-            self.asked_to_give_way().await;
-        }
+        Box::pin(self.park()).await;
+        Box::pin(sleep(TIME_TO_SPEAK)).await;
+        let all = &self.slots.all;
+        if self.is_parked { all.silent.asked().await } else { all.held_up.asked().await }
     }
 
-    /// Takes a shared slot again, if it has stepped aside.
-    pub async fn step_back(&mut self) {
-        if std::mem::take(&mut self.is_for_silence) {
+    /// Whether so many connections are open that the memory of each matters.
+    pub fn is_one_of_many(&self) -> bool {
+        self.slots.all.shared.available_permits() + MANY_CONNECTIONS < self.slots.all.shared_count
+    }
+
+    /// Takes a shared slot again, if it is parked.
+    pub async fn unpark(&mut self) {
+        if std::mem::take(&mut self.is_parked) {
             self.permit = Box::pin(self.slots.take_permit()).await;
         }
     }
@@ -164,16 +181,16 @@ impl Slot {
     /// Frees this slot for one of those that are kept for lines. False if none is left.
     pub fn move_to_lines(&mut self) -> bool {
         let Ok(permit) = self.slots.all.for_lines.clone().try_acquire_owned() else { return false };
-        (self.permit, self.is_for_silence) = (permit, false);
+        (self.permit, self.is_parked) = (permit, false);
         true
     }
 
-    /// For a connection that will not be read for long. It waits among the silent ones if it can, but is never closed.
-    pub async fn step_aside(&mut self) {
-        if !self.is_for_silence
-            && let Some(permit) = self.slots.all.take_for_silence().await
+    /// Frees this slot for one of those for parking, if one can be had.
+    pub async fn park(&mut self) {
+        if !self.is_parked
+            && let Some(permit) = self.slots.all.take_for_parking().await
         {
-            (self.permit, self.is_for_silence) = (permit, true);
+            (self.permit, self.is_parked) = (permit, true);
         }
     }
 }

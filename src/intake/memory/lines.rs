@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tokio::sync::Notify;
+use tokio::sync::{Notify, Semaphore, SemaphorePermit};
 use tokio::time::Instant;
 
 use crate::firehose::limits::MAX_RECORD_BYTES;
@@ -17,7 +17,10 @@ use crate::queue::Producer;
 pub const READ_BYTES: usize = 256 << 10;
 const MIN_LEASED_READ_BYTES: usize = 16 << 10;
 /// This much of a line counts as part of its connection.
-pub const FREE_LINE_BYTES: usize = 2 << 10;
+const FREE_BYTES: usize = 8 << 10;
+/// So many connections get that much, and further ones this.
+const FIRST_CONNECTIONS: usize = 128;
+const FURTHER_FREE_BYTES: usize = 2 << 10;
 /// A line is evicted only if its writer has kept it waiting this long, and another has waited as long for memory.
 pub const EVICT_LINE_AFTER: Duration = Duration::from_secs(5);
 const MAX_OVERDRAFTS: usize = 2;
@@ -29,6 +32,7 @@ pub struct LinePool {
     usage: Mutex<Usage>,
     released: Notify,
     give_way: GiveWay,
+    first_connections: Semaphore,
 }
 
 #[derive(Default)]
@@ -40,11 +44,12 @@ struct Usage {
 
 impl LinePool {
     pub fn new(limit: usize) -> Self {
-        Self { limit, usage: Mutex::default(), released: Notify::new(), give_way: GiveWay::default() }
+        let (usage, released, give_way) = Default::default();
+        Self { limit, usage, released, give_way, first_connections: Semaphore::new(FIRST_CONNECTIONS) }
     }
 
     pub fn lease(&self) -> LineLease<'_> {
-        LineLease { pool: self, bytes: 0, overdraws_for: None }
+        LineLease { pool: self, bytes: 0, overdraws_for: None, among_first: self.first_connections.try_acquire().ok() }
     }
 }
 
@@ -53,23 +58,29 @@ pub struct LineLease<'a> {
     pool: &'a LinePool,
     bytes: usize,
     overdraws_for: Option<String>,
+    among_first: Option<SemaphorePermit<'a>>,
 }
 
 impl LineLease<'_> {
+    /// How much of a line needs no lease. Such a line is never slowed down or evicted.
+    pub fn free_bytes(&self) -> usize {
+        if self.among_first.is_some() { FREE_BYTES } else { FURTHER_FREE_BYTES }
+    }
+
     /// Waits until more may be read behind `partial_bytes` of a line, and returns how much.
     pub async fn cover_read(&mut self, partial_bytes: usize, stream: &Producer) -> usize {
         // Each takes a part of what is free, so that many writers at once still make large reads.
-        let free_bytes = self.pool.limit - self.pool.usage.lock().bytes;
-        let read_bytes = (free_bytes / 8).clamp(MIN_LEASED_READ_BYTES, READ_BYTES);
+        let unleased_bytes = self.pool.limit - self.pool.usage.lock().bytes;
+        let read_bytes = (unleased_bytes / 8).clamp(MIN_LEASED_READ_BYTES, READ_BYTES);
         if self.try_cover(partial_bytes + read_bytes) {
             return read_bytes;
         }
-        if partial_bytes < FREE_LINE_BYTES {
-            return FREE_LINE_BYTES - partial_bytes;
+        if partial_bytes < self.free_bytes() {
+            return self.free_bytes() - partial_bytes;
         }
         // So little that what follows the line's end needs no lease, and the overdraft can pass to another line.
-        Box::pin(self.cover_or_overdraw(partial_bytes + FREE_LINE_BYTES, stream)).await;
-        FREE_LINE_BYTES
+        Box::pin(self.cover_or_overdraw(partial_bytes + self.free_bytes(), stream)).await;
+        self.free_bytes()
     }
 
     async fn cover_or_overdraw(&mut self, bytes: usize, stream: &Producer) {
@@ -112,7 +123,7 @@ impl LineLease<'_> {
     /// Gives back all but what is needed for `held_bytes`.
     pub fn shrink_to(&mut self, held_bytes: usize) {
         let mut usage = self.pool.usage.lock();
-        let is_free = held_bytes <= FREE_LINE_BYTES;
+        let is_free = held_bytes <= self.free_bytes();
         let bytes = if is_free { 0 } else { held_bytes.min(self.bytes) };
         let mut has_released = bytes < self.bytes;
         usage.bytes -= self.bytes - bytes;

@@ -19,7 +19,7 @@ use tokio_util::sync::CancellationToken;
 
 pub use self::buffer::Buffer;
 use self::lines::LinePool;
-pub use self::lines::{EVICT_LINE_AFTER, FREE_LINE_BYTES, LineLease, READ_BYTES};
+pub use self::lines::{EVICT_LINE_AFTER, LineLease, READ_BYTES};
 use self::pool::{Lease, Pool};
 use crate::runtime::until;
 

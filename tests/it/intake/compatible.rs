@@ -73,6 +73,16 @@ fn records_arrive_byte_for_byte_whatever_they_hold() {
 }
 
 #[test]
+fn the_shortest_records_have_room_for_their_newlines() {
+    let setup = Setup::new().set("delivery.terminate_records", "true");
+    let sidecar = setup.start();
+    let input = json!({"DeliveryStreamName": STREAM, "Records": vec![[""]; 500]});
+    assert_eq!(call(&sidecar, "PutRecordBatch", &[], &input).status, 200);
+    sidecar.flush();
+    assert_eq!(setup.firehose.records(STREAM).concat(), [b'\n'; 500]);
+}
+
+#[test]
 fn terminate_records_adds_a_newline_where_there_is_none() {
     let setup = Setup::new().set("delivery.terminate_records", "true");
     let sidecar = setup.start();

@@ -7,10 +7,11 @@ use std::thread;
 use nix::sys::signal::Signal;
 
 use super::{
-    MIB, allow_many_files, assert_delivers, count, counts, fill_spool, outage, request, wait_for_accepted, zstd,
+    MIB, allow_many_files, assert_delivers, assert_mentions, count, counts, fill_spool, outage, request,
+    wait_for_accepted, zstd,
 };
 use crate::support::client::head;
-use crate::support::{Connection, STREAM, Setup, Sidecar, event, events};
+use crate::support::{Connection, STREAM, Setup, Sidecar, event, events, wait_until};
 
 const LIMIT: usize = 128;
 /// More than the limit and a listener's reserve.
@@ -153,6 +154,58 @@ fn a_full_streams_writers_leave_the_shared_slots_to_others() {
     expected.extend(lines);
     wait_for_accepted(&sidecar, expected.len());
     assert_delivers(&setup, &sidecar, &expected);
+}
+
+#[test]
+fn writers_that_wait_for_a_slot_keep_their_stream_through_a_reload() {
+    allow_many_files();
+    let setup = outage().set("listen.max_connections", "20").file("[[streams]]\nname = 'old'\nsocket = 'old.sock'");
+    let sidecar = setup.start();
+    let mut expected = [events(0..16, 1_000_000), events(16..23, 100_000)].concat();
+    expected.iter().for_each(|event| sidecar.post_to("/v1/streams/old/events", &[], event).assert_accepted(1));
+    let connect = || Connection::unix(&setup.path("old.sock")).unwrap();
+    let line = event(23, 1000);
+    connect().write(format!("{line}\n")).unwrap();
+    expected.push(line);
+    // These need little room or none, and so do not wait.
+    (0..30).for_each(|_| assert_eq!(connect().half_close(), counts(0, 0)));
+    let mut short = connect();
+    short.write("{}\n").unwrap();
+    assert_eq!(short.half_close(), counts(1, 0));
+    expected.push("{}".into());
+
+    std::fs::write(setup.path("config.toml"), "").unwrap();
+    assert_mentions(&setup.output(&["reload"]).1, &["old is removed"]);
+    setup.firehose.recover();
+    setup.firehose.assert_gets("old", &expected);
+}
+
+#[test]
+fn a_retry_for_a_full_stream_is_recognised_while_memory_is_busy() {
+    let setup = two_streams();
+    let sidecar = setup.start();
+    let post = || sidecar.post_to("/", &["idempotency-key: one"], event(0, 1_000_000));
+    post().assert_accepted(1);
+    fill_spool(&sidecar);
+    let mut holder = sidecar.connect();
+    holder.write(head("POST", "/v1/streams/other/events", &[], 2 * MIB) + &" ".repeat(MIB)).unwrap();
+    wait_until("the memory to be busy", || sidecar.post("x".repeat(1_000_000)).status == 503);
+    post().assert_accepted(1);
+}
+
+#[test]
+fn in_a_crowd_a_long_head_is_read_when_its_end_has_come() {
+    allow_many_files();
+    let setup = Setup::new();
+    let sidecar = setup.start();
+    let mut crowd: Vec<_> = (0..CROWD).map(|_| sidecar.connect()).collect();
+    let request = head("POST", "/", &[&format!("x-filler: {}", "x".repeat(7000))], 2) + "{}";
+    for piece in request.as_bytes().chunks(2000) {
+        crowd.iter_mut().for_each(|client| client.write(piece).unwrap());
+        sidecar.post("{}").assert_accepted(1);
+    }
+    crowd.iter_mut().for_each(|client| client.reply().unwrap().assert_accepted(1));
+    sidecar.post_to("/", &[&format!("x-filler: {}", "x".repeat(9000))], "{}").assert_refused(431, "head_too_large");
 }
 
 #[test]

@@ -11,7 +11,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use tokio::sync::{Mutex, OwnedSemaphorePermit, Semaphore};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::{sleep, timeout};
 
 use crate::intake::give_way::GiveWay;
@@ -19,9 +19,11 @@ use crate::runtime::log::LogLimit;
 
 /// How long a client has to send its first bytes before it can be asked to give way.
 pub const TIME_TO_SPEAK: Duration = Duration::from_millis(500);
+/// The same, where that happens only once a great many are parked.
+const SHORT_TIME_TO_SPEAK: Duration = Duration::from_millis(50);
 /// Most clients have spoken by then, and never change their slot.
 const SILENT_AFTER: Duration = Duration::from_millis(1);
-const PARKED_PER_SHARED: usize = 4;
+const PARKED_PER_SHARED: usize = 3;
 /// Held-up requests give way while fewer than one in this many shared slots are free.
 const SHARED_PER_KEPT_FREE: usize = 16;
 const MANY_CONNECTIONS: usize = 128;
@@ -31,6 +33,8 @@ const RESERVED_FILES: u64 = 256;
 const SHARED_PER_RESERVED: usize = 128;
 /// Short, because every new client waits behind a connection that was asked and is busy.
 const ASK_AGAIN_AFTER: Duration = Duration::from_millis(1);
+/// The pause doubles up to this, as thousands of parked connections may be waiting.
+const MAX_ASKING_PAUSE: Duration = Duration::from_millis(50);
 
 /// The slots of all listeners.
 pub struct Slots {
@@ -39,6 +43,7 @@ pub struct Slots {
     for_parked: Arc<Semaphore>,
     shared_count: usize,
     kept_free: usize,
+    time_to_speak: Duration,
     reserved_per_listener: usize,
     /// Who gives up a shared slot first.
     held_up: GiveWay,
@@ -62,6 +67,7 @@ impl Slots {
             for_parked: Arc::new(Semaphore::new(for_parked)),
             shared_count: shared,
             kept_free: shared / SHARED_PER_KEPT_FREE,
+            time_to_speak: if for_parked < shared { TIME_TO_SPEAK } else { SHORT_TIME_TO_SPEAK },
             reserved_per_listener: shared / SHARED_PER_RESERVED,
             held_up: GiveWay::default(),
             any_http: GiveWay::default(),
@@ -72,7 +78,7 @@ impl Slots {
 
     pub fn for_listener(self: &Arc<Self>) -> Arc<ListenerSlots> {
         let reserved = Arc::new(Semaphore::new(self.reserved_per_listener));
-        Arc::new(ListenerSlots { all: self.clone(), reserved, turn: Mutex::default() })
+        Arc::new(ListenerSlots { all: self.clone(), reserved })
     }
 
     /// If shared slots are short, asks the holder that has listened longest. False if nobody was asked.
@@ -102,8 +108,6 @@ impl Slots {
 pub struct ListenerSlots {
     all: Arc<Slots>,
     reserved: Arc<Semaphore>,
-    /// Of those that wait for a slot, only the first asks others to give way.
-    turn: Mutex<()>,
 }
 
 impl ListenerSlots {
@@ -120,13 +124,14 @@ impl ListenerSlots {
             return permit;
         }
         all.warn_of_crowd();
-        let _turn = self.turn.lock().await;
         let keep_asking = async {
+            let mut pause = ASK_AGAIN_AFTER;
             loop {
                 if !all.held_up.ask() {
                     all.any_http.ask();
                 }
-                sleep(ASK_AGAIN_AFTER).await;
+                sleep(pause).await;
+                pause = MAX_ASKING_PAUSE.min(2 * pause);
             }
         };
         tokio::select! {
@@ -158,10 +163,13 @@ impl Slot {
 
     /// For a connection that has not said what it is. Returns when it must give way.
     pub async fn wait_in_silence(&mut self) {
-        sleep(SILENT_AFTER).await;
-        // Boxed, so that a silent connection is small.
-        Box::pin(self.park()).await;
-        Box::pin(sleep(TIME_TO_SPEAK)).await;
+        // Boxed, so that a connection that stays silent is small.
+        Box::pin(async {
+            sleep(SILENT_AFTER).await;
+            self.park().await;
+            sleep(self.slots.all.time_to_speak).await;
+        })
+        .await;
         let all = &self.slots.all;
         if self.is_parked { all.silent.asked().await } else { all.held_up.asked().await }
     }

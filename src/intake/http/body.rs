@@ -158,8 +158,11 @@ impl Body {
         if room > 0 {
             let read_bytes = self.wire.read_into(buffer, piece_bytes.min(room).min(READ_BYTES)).await?;
             self.framing.advance(read_bytes);
-        } else if self.wire.unread().is_empty() {
+        } else if self.wire.unread().is_empty() && buffer.len() == 0 {
             self.wire.read_more().await?;
+        } else if self.wire.unread().is_empty() {
+            // What needs no lease has been read already.
+            self.wire.read_one_byte().await?;
         }
         Ok(())
     }

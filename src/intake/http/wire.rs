@@ -64,6 +64,10 @@ impl Wire {
         self.read_up_to::<FREE_BODY_BYTES>().await
     }
 
+    pub async fn read_one_byte(&mut self) -> io::Result<()> {
+        self.read_up_to::<1>().await
+    }
+
     /// Appends up to `most_bytes` to the buffer, which must have room for them. Returns how many.
     pub async fn read_into(&mut self, buffer: &mut Buffer, most_bytes: usize) -> io::Result<usize> {
         if !self.unread.is_empty() {

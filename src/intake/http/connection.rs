@@ -26,6 +26,7 @@ use crate::runtime::until;
 const HEAD_TIMEOUT: Duration = Duration::from_secs(10);
 /// Clients write a head all at once, so one that pauses this long is the first to give way.
 const MAX_PAUSE_IN_HEAD: Duration = Duration::from_millis(50);
+/// Among many connections, no more than about this much of an unfinished head is held.
 const LONG_HEAD_BYTES: usize = 1 << 10;
 /// Longer than the usual clients keep a connection (Java 17: 20 minutes), so that they close first.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(3600);
@@ -162,7 +163,7 @@ impl Connection<'_> {
         None
     }
 
-    /// Cutting this short may cost the client its answer, but it takes a broken connection for a failure too.
+    /// A new client cuts this short. The refused one may then miss its answer, but still sees that it has failed.
     async fn end_refused(&self, end: impl Future<Output = ()>) {
         if !self.closing.crowded_out().is_cancelled() {
             Box::pin(self.wait_for_client(DISCARD_TIMEOUT, until(self.closing.crowded_out_while_held_up(), end))).await;

@@ -48,6 +48,7 @@ impl<'a> Exchange<'a> {
     pub fn new(context: &'a Context, closing: &'a Closing<'a>, body: &'a mut Body) -> Self {
         // A request that waits for memory gives its slot to a new client, whose request may need none.
         let lease = context.memory.body_lease().giving_up_at(closing.crowded_out());
+        let lease = lease.in_crowd(closing.slot().is_one_of_many());
         Self { context, closing, body, lease, full_wait: context.full_wait }
     }
 
@@ -114,7 +115,7 @@ impl<'a> Exchange<'a> {
         until(self.closing.crowded_out_while_held_up(), read).await.ok_or_else(spool_full)?
     }
 
-    /// It is filled while the body still exists, but only one such job runs at a time. Then it has the body's lease.
+    /// A buffer that will replace the body under its lease. Only one request at a time holds both.
     pub fn buffer_for_decoding(&self, body: &Buffer) -> Result<Buffer, Refusal> {
         let mut buffer = Buffer::new();
         self.lease.reserve(&mut buffer, body.len(), body.len())?;

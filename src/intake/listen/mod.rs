@@ -198,12 +198,12 @@ impl Acceptor {
         let cause = match opening {
             _ if self.protocols == Protocols::Forward => {
                 if !slot.move_to_lines() {
-                    slot.unpark().await;
+                    slot.resume().await;
                 }
                 return Box::pin(forward::serve(context, endpoint, socket, first_bytes)).await;
             }
             Opening::Http => {
-                slot.unpark().await;
+                slot.resume().await;
                 return Box::pin(http::serve(context, endpoint, socket, first_bytes, &slot)).await;
             }
             Opening::Lines if takes_lines => {

@@ -3,7 +3,7 @@
 //! A new client waits in the kernel behind all that came before it, so slots must be quick to get:
 //!
 //! - Requests that a full or failing stream holds up give way before the slots run out.
-//! - A connection that is not being read is parked, in a slot that takes little memory.
+//! - A connection that is not being read is dormant, in a slot that takes little memory.
 //! - Connections of lines are never closed for another, so they have slots of their own.
 //! - Each listener has a few slots that no other can take.
 
@@ -19,11 +19,12 @@ use crate::runtime::log::LogLimit;
 
 /// How long a client has to send its first bytes before it can be asked to give way.
 pub const TIME_TO_SPEAK: Duration = Duration::from_millis(500);
-/// The same, where that happens only once a great many are parked.
+/// The same, where that happens only once a great many are dormant.
 const SHORT_TIME_TO_SPEAK: Duration = Duration::from_millis(50);
 /// Most clients have spoken by then, and never change their slot.
 const SILENT_AFTER: Duration = Duration::from_millis(1);
-const PARKED_PER_SHARED: usize = 3;
+const SHARED_PER_LINES: usize = 4;
+const DORMANT_PER_SHARED: usize = 3;
 /// Held-up requests give way while fewer than one in this many shared slots are free.
 const SHARED_PER_KEPT_FREE: usize = 16;
 const MANY_CONNECTIONS: usize = 128;
@@ -33,14 +34,14 @@ const RESERVED_FILES: u64 = 256;
 const SHARED_PER_RESERVED: usize = 128;
 /// Short, because every new client waits behind a connection that was asked and is busy.
 const ASK_AGAIN_AFTER: Duration = Duration::from_millis(1);
-/// The pause doubles up to this, as thousands of parked connections may be waiting.
+/// The pause doubles up to this, as thousands of dormant connections may be waiting.
 const MAX_ASKING_PAUSE: Duration = Duration::from_millis(50);
 
 /// The slots of all listeners.
 pub struct Slots {
     shared: Arc<Semaphore>,
     for_lines: Arc<Semaphore>,
-    for_parked: Arc<Semaphore>,
+    for_dormant: Arc<Semaphore>,
     shared_count: usize,
     kept_free: usize,
     time_to_speak: Duration,
@@ -49,7 +50,7 @@ pub struct Slots {
     held_up: GiveWay,
     /// Who does if nobody is held up.
     any_http: GiveWay,
-    /// Who gives up a slot for parking.
+    /// Who gives up a dormant connection's slot.
     silent: GiveWay,
     log_limit: LogLimit,
 }
@@ -59,15 +60,15 @@ impl Slots {
         let files = files_for_clients().min(Semaphore::MAX_PERMITS);
         let shared = max_connections.min(files);
         let spare_files = if shared < SHARED_PER_RESERVED { 0 } else { files - shared };
-        let for_lines = (shared / 2).min(spare_files);
-        let for_parked = (PARKED_PER_SHARED * shared).min(spare_files - for_lines);
+        let for_lines = (shared / SHARED_PER_LINES).min(spare_files);
+        let for_dormant = (DORMANT_PER_SHARED * shared).min(spare_files - for_lines);
         Self {
             shared: Arc::new(Semaphore::new(shared)),
             for_lines: Arc::new(Semaphore::new(for_lines)),
-            for_parked: Arc::new(Semaphore::new(for_parked)),
+            for_dormant: Arc::new(Semaphore::new(for_dormant)),
             shared_count: shared,
             kept_free: shared / SHARED_PER_KEPT_FREE,
-            time_to_speak: if for_parked < shared { TIME_TO_SPEAK } else { SHORT_TIME_TO_SPEAK },
+            time_to_speak: if for_dormant < shared { TIME_TO_SPEAK } else { SHORT_TIME_TO_SPEAK },
             reserved_per_listener: shared / SHARED_PER_RESERVED,
             held_up: GiveWay::default(),
             any_http: GiveWay::default(),
@@ -90,11 +91,11 @@ impl Slots {
         has_asked
     }
 
-    async fn take_for_parking(&self) -> Option<OwnedSemaphorePermit> {
-        if self.for_parked.available_permits() == 0 && !self.ask_if_short(&self.silent) {
+    async fn take_for_dormant(&self) -> Option<OwnedSemaphorePermit> {
+        if self.for_dormant.available_permits() == 0 && !self.ask_if_short(&self.silent) {
             return None;
         }
-        timeout(TIME_TO_SPEAK, self.for_parked.clone().acquire_owned()).await.ok()?.ok()
+        timeout(TIME_TO_SPEAK, self.for_dormant.clone().acquire_owned()).await.ok()?.ok()
     }
 
     fn warn_of_crowd(&self) {
@@ -113,7 +114,7 @@ pub struct ListenerSlots {
 impl ListenerSlots {
     /// Waits for a slot for a new connection.
     pub async fn take(self: &Arc<Self>) -> Slot {
-        Slot { permit: self.take_permit().await, slots: self.clone(), is_parked: false }
+        Slot { permit: self.take_permit().await, slots: self.clone(), is_dormant: false }
     }
 
     /// Takes a shared slot, or else one of the listener's own. If there is neither, others are asked to give way.
@@ -147,7 +148,7 @@ impl ListenerSlots {
 pub struct Slot {
     slots: Arc<ListenerSlots>,
     permit: OwnedSemaphorePermit,
-    is_parked: bool,
+    is_dormant: bool,
 }
 
 impl Slot {
@@ -166,12 +167,12 @@ impl Slot {
         // Boxed, so that a connection that stays silent is small.
         Box::pin(async {
             sleep(SILENT_AFTER).await;
-            self.park().await;
+            self.become_dormant().await;
             sleep(self.slots.all.time_to_speak).await;
         })
         .await;
         let all = &self.slots.all;
-        if self.is_parked { all.silent.asked().await } else { all.held_up.asked().await }
+        if self.is_dormant { all.silent.asked().await } else { all.held_up.asked().await }
     }
 
     /// Whether so many connections are open that the memory of each matters.
@@ -179,9 +180,9 @@ impl Slot {
         self.slots.all.shared.available_permits() + MANY_CONNECTIONS < self.slots.all.shared_count
     }
 
-    /// Takes a shared slot again, if it is parked.
-    pub async fn unpark(&mut self) {
-        if std::mem::take(&mut self.is_parked) {
+    /// Takes a shared slot again, if it is dormant.
+    pub async fn resume(&mut self) {
+        if std::mem::take(&mut self.is_dormant) {
             self.permit = Box::pin(self.slots.take_permit()).await;
         }
     }
@@ -189,16 +190,16 @@ impl Slot {
     /// Frees this slot for one of those that are kept for lines. False if none is left.
     pub fn move_to_lines(&mut self) -> bool {
         let Ok(permit) = self.slots.all.for_lines.clone().try_acquire_owned() else { return false };
-        (self.permit, self.is_parked) = (permit, false);
+        (self.permit, self.is_dormant) = (permit, false);
         true
     }
 
-    /// Frees this slot for one of those for parking, if one can be had.
-    pub async fn park(&mut self) {
-        if !self.is_parked
-            && let Some(permit) = self.slots.all.take_for_parking().await
+    /// Frees this slot for one of those for dormant connections, if one can be had.
+    pub async fn become_dormant(&mut self) {
+        if !self.is_dormant
+            && let Some(permit) = self.slots.all.take_for_dormant().await
         {
-            (self.permit, self.is_parked) = (permit, true);
+            (self.permit, self.is_dormant) = (permit, true);
         }
     }
 }

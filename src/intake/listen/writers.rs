@@ -21,13 +21,13 @@ pub struct WaitingWriters {
 }
 
 impl WaitingWriters {
-    /// Parks the writer while its stream has no room for it. `first_bytes` were read from the socket already.
+    /// Keeps the writer dormant while its stream has no room for it. `first_bytes` were read from the socket already.
     pub async fn wait_for_slot(&self, socket: &impl Socket, first_bytes: &[u8], stream: &Producer, slot: &mut Slot) {
         let mut room = READ_BYTES as u64;
         let mut has_ended = false;
         loop {
             if !stream.has_room(room) {
-                slot.park().await;
+                slot.become_dormant().await;
                 let end = async {
                     if has_ended || socket.has_more().await {
                         pending::<()>().await;
@@ -43,7 +43,7 @@ impl WaitingWriters {
             let _turn = self.turn.lock().await;
             if stream.has_room(room) {
                 if !slot.move_to_lines() {
-                    slot.unpark().await;
+                    slot.resume().await;
                 }
                 return;
             }

@@ -3,7 +3,7 @@
 //! | pool | share | at 24 MiB |
 //! |---|---|---|
 //! | large bodies, as sent and inflated | a third, or the largest request if that is more | 8 MiB |
-//! | small bodies | a twelfth | 2 MiB |
+//! | small bodies | a sixteenth | 1.5 MiB |
 //! | lines | a twelfth, and two lines that overdraw | 2 to 4 MiB |
 //!
 //! The rest is left for the connections themselves, which `listen.max_connections` bounds.
@@ -48,7 +48,7 @@ impl Memory {
     pub fn new(limit: usize, largest_request: usize) -> Self {
         Self {
             large_bodies: Pool::new(largest_request.max(limit / 3)),
-            small_bodies: Pool::new(limit / 12),
+            small_bodies: Pool::new(limit / 16),
             lines: LinePool::new(limit / 12),
             rejected_lines_turn: tokio::sync::Mutex::default(),
         }
@@ -60,7 +60,12 @@ impl Memory {
     }
 
     pub fn body_lease(&self) -> BodyLease<'_> {
-        BodyLease { small: self.small_bodies.lease(), large: self.large_bodies.lease(), give_up: None }
+        BodyLease {
+            small: self.small_bodies.lease(),
+            large: self.large_bodies.lease(),
+            give_up: None,
+            is_in_crowd: false,
+        }
     }
 
     pub fn line_lease(&self) -> LineLease<'_> {
@@ -73,12 +78,18 @@ pub struct BodyLease<'a> {
     small: Lease<'a>,
     large: Lease<'a>,
     give_up: Option<&'a CancellationToken>,
+    is_in_crowd: bool,
 }
 
 impl<'a> BodyLease<'a> {
     /// Ends each wait for memory when this is cancelled.
     pub fn giving_up_at(self, give_up: &'a CancellationToken) -> Self {
         Self { give_up: Some(give_up), ..self }
+    }
+
+    /// Says whether many connections are open, whose small allocations would split up what large ones leave behind.
+    pub fn in_crowd(self, is_in_crowd: bool) -> Self {
+        Self { is_in_crowd, ..self }
     }
 
     pub fn covers(&self, bytes: usize) -> bool {
@@ -141,7 +152,8 @@ impl<'a> BodyLease<'a> {
     /// Makes room in `buffer` for `bytes`, of a body that may come to `whole`. The heap is quicker, but keeps what a
     /// crowd has once used, so it takes only what is small or comes at a quiet time.
     pub fn reserve(&self, buffer: &mut Buffer, bytes: usize, whole: usize) -> Result<(), NoMemory> {
-        let fits_heap = self.large.bytes() == 0 || (bytes <= MAX_HEAP_BYTES && self.large.pool_is_quiet());
+        let is_quiet = || !self.is_in_crowd && self.large.pool_is_quiet();
+        let fits_heap = self.large.bytes() == 0 || (bytes <= MAX_HEAP_BYTES && is_quiet());
         if fits_heap {
             buffer.reserve_on_heap(bytes);
             return Ok(());

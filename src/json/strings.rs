@@ -40,10 +40,13 @@ fn is_control(bytes: u8x16) -> u8x16 {
 #[inline(always)]
 pub fn skip(text: &[u8], at: usize) -> Result<usize, ScanError> {
     // Most values are short and plain.
-    match plain_end::<LANES>(text, at).or_else(|| plain_end::<{ 3 * LANES }>(text, at)) {
-        Some(end) => Ok(end),
-        None => skip_blocks(text, at),
+    if let Some(end) = plain_end::<LANES>(text, at) {
+        return Ok(end);
     }
+    if let Some(end) = plain_end::<{ 3 * LANES }>(text, at) {
+        return Ok(end);
+    }
+    skip_blocks(text, at)
 }
 
 /// Like [`skip`]. Keys recur from event to event, so the CPU predicts where this loop ends, and need not wait for it.

@@ -170,7 +170,7 @@ STRESS = {
     "drain-small-requests": drain("--request-bytes 300 --backlog-bytes 1000000"),
     "drain-huge-events": drain("--event-bytes 1000000"),
     "drain-hung": drain("--hung 10"),
-    # Among all kinds, those that only hold connections keep many of the heavy ones out.
+    # Among all kinds, the heavy ones get only a part of the connections.
     "drain-heavy-clients": drain(f"--clients {HEAVY_CLIENTS}"),
     "drain-thousand-clients": drain("--clients thousand"),
     "drain-all-clients": drain("--clients all"),
